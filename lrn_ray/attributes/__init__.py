@@ -1,0 +1,16 @@
+"""Attributes: words that describe a mention, from its context and from the mention itself."""
+
+from dataclasses import dataclass
+
+from lrn_ray.records import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A record with its attributes."""
+
+    record: Record
+    context: dict[str, float]
+    """The masked LM's words and their probabilities, most probable first."""
+    entity: list[str]
+    """The mention's lemmatised non-stop words."""

@@ -1,0 +1,80 @@
+"""The attribute extractor that training, batch jobs and the Python call share."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from threading import Lock
+
+import torch
+
+from lrn_ray.attributes import Example
+from lrn_ray.attributes.lemmas import load_lemmatizer
+from lrn_ray.config import AttributeConfig, ComputeConfig
+from lrn_ray.hardware import pick_device, pick_dtype, prefers_int8
+from lrn_ray.int8 import quantize
+from lrn_ray.masked_lm import MaskedLM, Packed, batches_by_length
+from lrn_ray.records import Record
+from lrn_ray.templates import tidy
+
+# Word pieces read for each attribute kept: stop words drop out, and plurals fold into singulars.
+PIECES_PER_ATTRIBUTE = 3
+
+Fill = list[tuple[int, float]]
+
+
+class AttributeExtractor:
+    """Asks a frozen masked LM what fills each template, and lemmatises the mention."""
+
+    def __init__(self, config: AttributeConfig, compute: ComputeConfig) -> None:
+        self._config = config
+        self._lock = Lock()  # `focus_states` hooks into the shared model for the length of a call
+        self._device = pick_device(compute)
+        self._lemmatize = load_lemmatizer(config)
+        dtype = pick_dtype(compute.precision, self._device)
+        self._lm = MaskedLM(config.masked_lm, config.revision, dtype).to(self._device).eval()
+        if prefers_int8(compute.precision, self._device):
+            quantize(self._lm.layers)
+        self._writer = self._lm.prompt_writer(config.max_tokens)
+        self._words: dict[int, str | None] = dict.fromkeys(self._lm.tokenizer.all_special_ids)
+
+    def __call__(self, records: Sequence[Record]) -> list[Example]:
+        with self._lock:
+            fills = [self.fill(template, records) for template in self._config.templates]
+            entities = self._lemmatize([tidy(record.mention) for record in records])
+            return [
+                Example(record, self.fold(record_fills), entity)
+                for record, entity, *record_fills in zip(records, entities, *fills, strict=True)
+            ]
+
+    @torch.inference_mode()
+    def fill(self, template: str, records: Sequence[Record]) -> list[Fill]:
+        """For each record, the likeliest word pieces at the mask and their probabilities."""
+        prompts = self._writer.write(template, records)
+        fills: list[Fill] = [[] for _ in records]
+        for indices in batches_by_length(prompts, self._device):
+            packed = Packed.of([prompts[index] for index in indices], self._device)
+            logits = self._lm.vocabulary(self._lm.transform(self._lm.focus_states(packed)))
+            top = logits.float().softmax(-1).topk(min(self._config.top_k * PIECES_PER_ATTRIBUTE, logits.shape[1]))
+            for index, pieces, probabilities in zip(indices, top.indices.tolist(), top.values.tolist(), strict=True):
+                fills[index] = list(zip(pieces, probabilities, strict=True))
+        return fills
+
+    def fold(self, fills: Sequence[Fill]) -> dict[str, float]:
+        """One record's context attributes: probabilities summed by lemma and averaged over templates."""
+        self._learn_words([piece for fill in fills for piece, _ in fill if piece not in self._words])
+        probabilities: dict[str, float] = defaultdict(float)
+        for fill in fills:
+            for piece, probability in fill:
+                if word := self._words[piece]:
+                    probabilities[word] += probability / len(fills)
+        return dict(sorted(probabilities.items(), key=lambda entry: -entry[1])[: self._config.top_k])
+
+    def _learn_words(self, pieces: list[int]) -> None:
+        if not pieces:
+            return
+        # Decoded after another piece, a whole word starts with a space and a word's tail does not.
+        tokenizer = self._lm.tokenizer
+        texts = [
+            tokenizer.decode([tokenizer.unk_token_id, piece]).removeprefix(tokenizer.unk_token) for piece in pieces
+        ]
+        for piece, text, lemmas in zip(pieces, texts, self._lemmatize(texts), strict=True):
+            self._words[piece] = lemmas[0] if lemmas and text[0] == " " and text[1:].isalpha() else None

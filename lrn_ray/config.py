@@ -1,0 +1,212 @@
+"""Every setting and its default. Recipes and `--set` override these."""
+
+import copy
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from string import Formatter
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from lrn_ray.errors import InputError
+from lrn_ray.files import read_lines
+
+TEMPLATE_FIELDS = ("left", "mention", "right", "head", "mask")
+
+
+def _check_template(template: str) -> str:
+    fields = [name for _, name, _, _ in Formatter().parse(template) if name is not None]
+    if unknown := set(fields) - set(TEMPLATE_FIELDS):
+        raise ValueError(f"unknown field {{{min(unknown)}}}; use {', '.join(TEMPLATE_FIELDS)}")
+    if repeated := [name for name in ("left", "right", "mask") if fields.count(name) > 1]:
+        raise ValueError(f"{{{repeated[0]}}} may stand only once")
+    return template
+
+
+def _check_mask(template: str) -> str:
+    if "{mask}" not in template:
+        raise ValueError("the template needs a {mask}")
+    return template
+
+
+Template = Annotated[str, AfterValidator(_check_template)]
+MaskedTemplate = Annotated[Template, AfterValidator(_check_mask)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+class Section(BaseModel):
+    """A group of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class AttributeConfig(Section):
+    """How attributes are extracted. A model keeps these, to extract alike when it predicts."""
+
+    masked_lm: str = "google-bert/bert-base-uncased"
+    revision: str | None = None
+    templates: Annotated[tuple[MaskedTemplate, ...], Field(min_length=1)] = (
+        "{left} {mention} and any other {mask} {right}",
+    )
+    top_k: Annotated[int, Field(ge=1, le=100)] = 10
+    max_tokens: Annotated[int, Field(ge=16)] = 40
+    lemmatizer: Literal["simplemma", "stanza"] = "simplemma"
+    stanza_dir: str | None = None
+    language: str = "en"
+
+
+class DecoderConfig(Section):
+    """Deductive reasoning."""
+
+    hidden_size: PositiveInt = 256
+    label_embedding_size: PositiveInt = 100
+    candidates: PositiveInt = 128
+    max_steps: PositiveInt = 20
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+
+
+class GraphConfig(Section):
+    """Inductive reasoning."""
+
+    vectors: str = "sentence-transformers/all-MiniLM-L6-v2"
+    glove: str | None = None
+    neighbours: PositiveInt = 3
+    min_cosine: Share = 0.5
+    loss_weight: NonNegativeFloat = 1.0
+
+
+class ModelConfig(Section):
+    """The network."""
+
+    encoder: str = "answerdotai/ModernBERT-base"
+    revision: str | None = None
+    prompt: MaskedTemplate = "{left} [ {mention} ] {right} In this sentence, {head} is a {mask}."
+    max_tokens: Annotated[int, Field(ge=16)] = 128
+    decoder: DecoderConfig = DecoderConfig()
+    graph: GraphConfig = GraphConfig()
+
+
+class TrainConfig(Section):
+    """Optimisation. `batch_size` is global: workers share each batch."""
+
+    seed: NonNegativeInt = 0
+    epochs: PositiveInt = 2
+    batch_size: PositiveInt = 16
+    encoder_rate: NonNegativeFloat = 5e-5
+    offset_rate: NonNegativeFloat = 2e-4
+    prior_rate: NonNegativeFloat = 1e-2
+    reasoning_rate: NonNegativeFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.01
+    warmup: Share = 0.06
+    clip: PositiveFloat = 1.0
+    frozen_layers: NonNegativeInt = 0
+    encoder_dropout: bool = False
+
+    def steps(self, rows: int) -> int:
+        return self.epochs * math.ceil(rows / self.batch_size)
+
+
+class Thresholds(Section):
+    """What turns scores into a set of types."""
+
+    theta_c: Share = 0.01
+    theta_s: Share = 0.1
+    decision: Share = 0.25
+
+
+class TuneConfig(Section):
+    """The search for thresholds."""
+
+    trials: PositiveInt = 60
+    theta_c: tuple[PositiveFloat, Share] = (0.001, 0.3)
+    theta_s: tuple[PositiveFloat, Share] = (0.01, 0.8)
+    decision: tuple[PositiveFloat, Share] = (0.1, 0.6)
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        for name in Thresholds.model_fields:
+            low, high = getattr(self, name)
+            if low >= high:
+                raise ValueError(f"{name} must be [low, high]")
+        return self
+
+
+class ComputeConfig(Section):
+    """Where and how work runs. None of it belongs to a model."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Precision = "auto"
+    train_workers: PositiveInt | None = None
+    actors: PositiveInt | None = None
+    shard_rows: PositiveInt = 500
+    ray_from_rows: NonNegativeInt = 5000
+
+
+class Config(Section):
+    """A whole recipe."""
+
+    attributes: AttributeConfig = AttributeConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    tune: TuneConfig = TuneConfig()
+    compute: ComputeConfig = ComputeConfig()
+
+
+def load_config(
+    recipe: Path | None = None, overrides: Iterable[str] = (), stored: dict[str, Any] | None = None
+) -> Config:
+    """The defaults, then the recipe (or else a run's `stored` settings), then each `key=value`."""
+    settings: Any = copy.deepcopy(stored) or {}
+    if recipe is not None:
+        try:
+            settings = yaml.safe_load("".join(line for _, line in read_lines(recipe))) or {}
+        except yaml.YAMLError as error:
+            raise InputError(f"{recipe}: not valid YAML: {error}") from None
+        if not isinstance(settings, dict):
+            raise InputError(f"{recipe}: a recipe is a mapping of settings")
+    for override in overrides:
+        _apply(settings, override)
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise InputError(f"{recipe or 'settings'}: {describe(error)}") from None
+
+
+def describe(error: ValidationError) -> str:
+    """Pydantic's findings on one line."""
+    return "; ".join(
+        ".".join(map(str, fault["loc"]))
+        + ": "
+        + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+        for fault in error.errors()
+    )
+
+
+def _apply(settings: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"--set {override}: expected key=value")
+    *sections, name = key.strip().split(".")
+    for section in sections:
+        if not isinstance(settings.get(section), dict):
+            settings[section] = {}
+        settings = settings[section]
+    # Only lists and null need YAML, which would read a template's braces as a mapping.
+    try:
+        settings[name] = yaml.safe_load(text) if text[:1] == "[" or text == "null" else text
+    except yaml.YAMLError:
+        raise InputError(f"--set {override}: not a valid list; quote its items") from None

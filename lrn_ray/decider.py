@@ -1,0 +1,152 @@
+"""From evidence to types: one calibrated score for each label, and the thresholds that keep or drop it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit
+
+from lrn_ray.config import Section, Thresholds
+from lrn_ray.evidence import Evidence
+from lrn_ray.labels import LabelSet
+from lrn_ray.metrics import macro
+from lrn_ray.records import EntityType, Record
+
+# Where the weights stay if dev is too small to say better. Any other starts at 0.
+_PRIOR_WEIGHTS = {"readout": 0.5, "decoder": 0.5, "context": 0.5, "entity": 0.5}
+_PRIOR_STRENGTH = 3.0
+_NEWTON_STEPS = 25
+_DECISIONS = np.arange(0.05, 0.705, 0.01).round(2)
+
+
+class Decider(Section):
+    """A logistic regression over what deduction and induction say of each label, fitted on dev."""
+
+    thresholds: Thresholds
+    weights: dict[str, float]
+
+    def scores(self, evidence: Evidence, labels: LabelSet) -> np.ndarray:
+        features = _features(evidence, labels, self.thresholds)
+        scores: np.ndarray = expit(sum(weight * features[name] for name, weight in self.weights.items()))
+        return scores
+
+    def types(self, evidence: Evidence, labels: LabelSet) -> list[list[EntityType]]:
+        """Each mention's types, best first."""
+        scores = self.scores(evidence, labels)
+        induced = (induction(evidence, self.thresholds).sum(0) > 0) & (evidence.step == 0)
+        found: list[list[EntityType]] = [[] for _ in range(len(evidence))]
+        rows, columns = _kept(scores, self.thresholds.decision).nonzero()
+        for row, column in sorted(zip(rows, columns, strict=True), key=lambda cell: -scores[cell]):
+            name, score = labels.names[evidence.label[row, column]], round(float(scores[row, column]), 4)
+            found[row].append(EntityType(name, score, "inductive" if induced[row, column] else "deductive"))
+        return found
+
+
+class DevScores:
+    """Cached evidence beside its gold labels. Trying thresholds on it repeats no encoder pass."""
+
+    def __init__(self, evidence: Evidence, records: Sequence[Record], labels: LabelSet) -> None:
+        self.evidence, self.labels = evidence, labels
+        gold = [record.labels or () for record in records]
+        self.gold_sizes = np.array([len(names) for names in gold])
+        self.is_gold = np.array(
+            [[labels.names[label] in names for label in row] for row, names in zip(evidence.label, gold, strict=True)]
+        )
+
+    def fit(self, thresholds: Thresholds) -> tuple[Decider, float]:
+        """The decider for these thresholds, and its macro F1 on the same rows."""
+        decider, scores = self._fit(thresholds)
+        return decider, self.f1(scores, thresholds.decision)
+
+    def fit_with_best_decision(self, thresholds: Thresholds) -> tuple[Decider, float]:
+        decider, scores = self._fit(thresholds)
+        decision = float(max(_DECISIONS, key=lambda decision: self.f1(scores, decision)))
+        thresholds = thresholds.model_copy(update={"decision": decision})
+        return Decider(thresholds=thresholds, weights=decider.weights), self.f1(scores, decision)
+
+    def f1(self, scores: np.ndarray, decision: float) -> float:
+        kept = _kept(scores, decision)
+        return macro((kept & self.is_gold).sum(1), kept.sum(1), self.gold_sizes)["f1"]
+
+    def _fit(self, thresholds: Thresholds) -> tuple[Decider, np.ndarray]:
+        features = _features(self.evidence, self.labels, thresholds)
+        inputs = np.stack([feature.ravel() for feature in features.values()], 1, dtype=np.float32)
+        prior = np.array([_PRIOR_WEIGHTS.get(name, 0.0) for name in features])
+        weights = _logistic_regression(inputs, self.is_gold.ravel(), prior)
+        decider = Decider(thresholds=thresholds, weights=dict(zip(features, weights.tolist(), strict=True)))
+        return decider, expit(inputs @ weights).reshape(self.is_gold.shape)
+
+
+def induction(evidence: Evidence, thresholds: Thresholds, values: np.ndarray | None = None) -> np.ndarray:
+    """The paper's equation 12, from context attributes and from entity attributes: [2, mentions, shortlist].
+
+    Context attributes count above θc, and labels above θs. `values` replaces the activations in the sum.
+    """
+    mentions, width = evidence.label.shape
+    cells = (evidence.is_entity * mentions + np.arange(mentions)[:, None])[..., None] * width + evidence.edge_target
+    counted = evidence.is_entity | (evidence.probability > thresholds.theta_c)
+
+    def total(by_attribute: np.ndarray) -> np.ndarray:
+        by_edge = (by_attribute * counted)[..., None] * evidence.edge_weight
+        return np.bincount(cells.ravel(), by_edge.ravel(), 2 * mentions * width).reshape(2, mentions, width)
+
+    scores = total(evidence.activation)
+    passing: np.ndarray = (scores if values is None else total(values)) * (scores.sum(0) > thresholds.theta_s)
+    return passing
+
+
+def _features(evidence: Evidence, labels: LabelSet, thresholds: Thresholds) -> dict[str, np.ndarray]:
+    readout = np.maximum(evidence.logit, -12)
+    marginal = evidence.marginal.clip(1e-4, 1 - 1e-4)
+    counts = np.array(labels.counts, dtype=np.float32)[evidence.label]
+    probability = expit(readout)
+    features = {
+        "bias": np.ones_like(readout),
+        "readout": readout,
+        "readout_probability": probability,
+        "decoder": np.log(marginal / (1 - marginal)),
+        "decoder_probability": marginal,
+        "deduced": evidence.step > 0,
+        "count": np.log1p(counts),
+        "unseen": counts == 0,
+        "expected_size": np.broadcast_to(np.log(probability.sum(1, keepdims=True)), readout.shape),
+        "top": np.broadcast_to(readout.max(1, keepdims=True), readout.shape),
+    }
+    context, entity = induction(evidence, thresholds)
+    context_belief, entity_link = induction(evidence, thresholds, np.sqrt(evidence.probability))
+    induced = {"context": context, "entity": entity, "context_belief": context_belief, "entity_link": entity_link}
+    # Induction is worth most where deduction has had little to learn from.
+    scaled = {
+        f"{name}*{factor}": values * features[factor]
+        for name, values in induced.items()
+        for factor in ("count", "unseen", "readout")
+    }
+    return features | induced | scaled
+
+
+def _kept(scores: np.ndarray, decision: float) -> np.ndarray:
+    """Labels over the threshold, and always the top one."""
+    kept: np.ndarray = scores > decision
+    kept[np.arange(len(scores)), scores.argmax(1)] = True
+    return kept
+
+
+def _logistic_regression(inputs: np.ndarray, targets: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Newton's method with a Gaussian prior on the weights, halving any step that would raise the loss."""
+
+    def loss(weights: np.ndarray) -> float:
+        logits = inputs @ weights.astype(np.float32)
+        fit = np.logaddexp(0, np.where(targets, -logits, logits)).sum(dtype=np.float64)
+        return float(fit + _PRIOR_STRENGTH / 2 * np.square(weights - prior).sum())
+
+    weights, current = prior, loss(prior)
+    for _ in range(_NEWTON_STEPS):
+        scores = expit(inputs @ weights.astype(np.float32))
+        gradient = inputs.T @ (scores - targets) + _PRIOR_STRENGTH * (weights - prior)
+        hessian = (inputs.T * (scores * (1 - scores))) @ inputs + _PRIOR_STRENGTH * np.eye(len(prior))
+        step = np.linalg.solve(hessian, gradient)
+        if step @ gradient < 1e-2:
+            break
+        while (tried := loss(weights - step)) > current and np.abs(step).max() > 1e-6:
+            step /= 2
+        weights, current = weights - step, tried
+    return weights

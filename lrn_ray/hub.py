@@ -1,0 +1,84 @@
+"""Finding a pretrained model: a folder, or a download from the Hugging Face Hub."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.errors import HFValidationError
+
+from lrn_ray.config import AttributeConfig, ModelConfig
+from lrn_ray.errors import InputError
+
+_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+
+
+def fetch_model(name: str, revision: str | None = None) -> tuple[Path, str | None]:
+    """The model's folder on this machine and, for a hub model, its commit.
+
+    The cache comes first, so that a model which is already here causes no request.
+    """
+    if Path(name).is_dir():
+        if not (Path(name) / "config.json").is_file():
+            raise InputError(f"{name} holds no config.json, so it is not a Hugging Face model")
+        return Path(name), None
+    config = _cached(name, "config.json", revision)
+    if config and _cached(name, "model.safetensors", revision) and _cached(name, "tokenizer.json", revision):
+        return config.parent, config.parent.name
+    try:
+        folder = Path(
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=_FILES, ignore_patterns="*/*")
+        )
+    except Exception as error:  # the hub's errors share no base class with those of its HTTP client
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{name} is not a folder, and could not be fetched from the hub: {cause}") from None
+    if not any(folder.glob("model*.safetensors")):
+        raise InputError(f"{name} has no safetensors weights; pickled weights are not loaded")
+    return folder, folder.name
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back transformers' bars and its reports of unused weights, while we load or save."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def pin_attributes(config: AttributeConfig) -> AttributeConfig:
+    """The settings with commits and absolute paths, which mean the same to every worker and at any later time."""
+    name, revision = _pin(config.masked_lm, config.revision)
+    stanza_dir = config.stanza_dir and str(Path(config.stanza_dir).resolve())
+    return config.model_copy(update={"masked_lm": name, "revision": revision, "stanza_dir": stanza_dir})
+
+
+def pin_model(config: ModelConfig) -> ModelConfig:
+    """As `pin_attributes`."""
+    name, revision = _pin(config.encoder, config.revision)
+    glove = config.graph.glove
+    if glove and not Path(glove).is_file():
+        raise InputError(f"model.graph.glove: {glove} is not a file")
+    vectors = {"glove": str(Path(glove).resolve())} if glove else {"vectors": _pin(config.graph.vectors, None)[0]}
+    graph = config.graph.model_copy(update=vectors)
+    return config.model_copy(update={"encoder": name, "revision": revision, "graph": graph})
+
+
+def _pin(name: str, revision: str | None) -> tuple[str, str | None]:
+    folder, commit = fetch_model(name, revision)
+    return (name, commit) if commit else (str(folder.resolve()), None)
+
+
+def _cached(name: str, file: str, revision: str | None) -> Path | None:
+    try:
+        found = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
+    except HFValidationError:
+        raise InputError(f"{name} is neither a folder nor a hub id") from None
+    return Path(found) if isinstance(found, str) else None

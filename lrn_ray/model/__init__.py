@@ -1,0 +1,1 @@
+"""The Label Reasoning Network and its parts."""

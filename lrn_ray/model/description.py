@@ -1,0 +1,86 @@
+"""The part of a model folder that is not weights: settings, labels, decider and card. It needs no torch."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from lrn_ray.config import AttributeConfig, ModelConfig
+from lrn_ray.decider import Decider
+from lrn_ray.errors import InputError
+from lrn_ray.files import read_json, read_versioned, write_json, write_text
+from lrn_ray.labels import LabelSet
+
+FORMAT_VERSION = 1
+MANIFEST = "lrn.json"
+
+_CARD = """\
+---
+library_name: lrn-ray
+tags: [entity-typing]
+---
+
+# An lrn-ray entity typer
+
+A Label Reasoning Network (Liu et al., EMNLP 2021) that types mentions with {labels:,} labels, of which {seen:,}
+occurred in its training data. It was made with lrn-ray {version}.
+
+```python
+from lrn_ray import EntityTyper
+
+EntityTyper.from_pretrained("path/to/this/folder").predict(["They were arrested by [[FBI agents]]."])
+```
+
+| Part | Value |
+|---|---|
+| Fine-tuned encoder | `{model.encoder}`, revision `{model.revision}` |
+| Frozen masked LM, not in this folder | `{attributes.masked_lm}`, revision `{attributes.revision}` |
+| Word vectors | `{vectors}` |
+| Thresholds | θc {thresholds.theta_c:.3f}, θs {thresholds.theta_s:.3f}, decision {thresholds.decision:.3f} |
+| Macro F1 on dev, on which scores and thresholds were fitted | {dev_f1:.1f} |
+
+Scores are calibrated for text like the dev split. The model carries the biases of its encoder and training data, and
+it guesses traits such as gender or occupation from little evidence. Their licences apply to it.
+"""
+
+
+@dataclass(frozen=True)
+class Description:
+    model: ModelConfig
+    attributes: AttributeConfig
+    labels: LabelSet
+    decider: Decider
+    dev_f1: float
+
+    @classmethod
+    def load(cls, folder: Path) -> "Description":
+        if not (folder / MANIFEST).is_file():
+            hint = f"; did you mean {folder / 'model'}?" if (folder / "model" / MANIFEST).is_file() else ""
+            raise InputError(f"{folder} is not a model folder: it holds no {MANIFEST}{hint}")
+        manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        try:
+            counts = read_json(folder / "labels.json")
+            return cls(
+                ModelConfig.model_validate(manifest["model"]),
+                AttributeConfig.model_validate(manifest["attributes"]),
+                LabelSet(tuple(counts), tuple(counts.values())),
+                Decider.model_validate(manifest["decider"]),
+                manifest["dev_f1"],
+            )
+        except (OSError, KeyError, ValueError) as error:
+            raise InputError(f"{folder}: the model is damaged: {error}") from None
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "labels.json", self.labels.count_by_name)
+        settings = {name: getattr(self, name).model_dump() for name in ("model", "attributes", "decider")}
+        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **settings, "dev_f1": self.dev_f1})
+        card = _CARD.format(
+            labels=len(self.labels.names),
+            seen=sum(map(bool, self.labels.counts)),
+            version=version("lrn-ray"),
+            model=self.model,
+            attributes=self.attributes,
+            vectors=self.model.graph.glove or self.model.graph.vectors,
+            thresholds=self.decider.thresholds,
+            dev_f1=self.dev_f1,
+        )
+        write_text(folder / "README.md", card)

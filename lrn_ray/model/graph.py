@@ -1,0 +1,81 @@
+"""Inductive reasoning: decoder states activate attributes, which pass that on to labels near them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lrn_ray.attributes import Example
+from lrn_ray.config import GraphConfig
+from lrn_ray.labels import LabelSet
+from lrn_ray.model.vectors import WordVectors
+
+MAX_ENTITY_ATTRIBUTES = 6
+
+
+@dataclass(frozen=True)
+class LocalGraphs:
+    """Each mention's bipartite graph: its context attributes, then its entity attributes, padded."""
+
+    vectors: Tensor  # [mentions, attributes, size]
+    probabilities: Tensor  # [mentions, attributes]; 1 for entity attributes, 0 for padding
+    labels: Tensor  # [mentions, attributes, neighbours]
+    weights: Tensor  # like `labels`: the cosine, or 0 where there is no edge
+
+
+class AttributeGraph(nn.Module):
+    """Edges are cosines of fixed word vectors; only the activation of attributes is learned."""
+
+    label_vectors: Tensor
+
+    def __init__(
+        self, config: GraphConfig, vectors: WordVectors, labels: LabelSet, state_size: int, context_slots: int
+    ) -> None:
+        super().__init__()
+        self.vectors = vectors
+        self.context_slots = context_slots
+        self._config = config
+        self.register_buffer("label_vectors", vectors(labels.phrases), persistent=False)
+        self.state_projection = nn.Linear(state_size, vectors.size)
+        self.attribute_projection = nn.Linear(vectors.size, vectors.size, bias=False)
+        self.kind = nn.Parameter(torch.zeros(2, vectors.size))
+        nn.init.eye_(self.attribute_projection.weight)
+        with torch.no_grad():
+            # A shared direction starts every cosine above zero, where the ReLU passes gradients.
+            self.kind.add_(0.3 * vectors.size**-0.5)
+            self.state_projection.bias.add_(0.3)
+
+    def build(self, examples: Sequence[Example]) -> LocalGraphs:
+        words = {"": 0}
+        slots = torch.zeros(len(examples), self.context_slots + MAX_ENTITY_ATTRIBUTES, dtype=torch.long)
+        probabilities = torch.zeros(slots.shape)
+        for row, example in enumerate(examples):
+            entity = dict.fromkeys(example.entity[:MAX_ENTITY_ATTRIBUTES], 1.0)
+            for first, attributes in ((0, example.context), (self.context_slots, entity)):
+                place = (row, slice(first, first + len(attributes)))
+                slots[place] = torch.tensor([words.setdefault(word, len(words)) for word in attributes])
+                probabilities[place] = torch.tensor(list(attributes.values()))
+        device = self.label_vectors.device
+        vectors, slots = self.vectors(list(words)).to(device), slots.to(device)
+        nearest = (vectors @ self.label_vectors.T).topk(min(self._config.neighbours, len(self.label_vectors)))
+        weights = nearest.values * (nearest.values >= self._config.min_cosine)
+        weights[0] = 0
+        return LocalGraphs(vectors[slots], probabilities.to(device), nearest.indices[slots], weights[slots])
+
+    def forward(self, graphs: LocalGraphs, states: Tensor, reached: Tensor) -> Tensor:
+        """Each attribute's highest activation over the steps reached (the paper's equation 11)."""
+        is_entity = torch.arange(graphs.vectors.shape[1], device=states.device) >= self.context_slots
+        attributes = F.normalize(self.attribute_projection(graphs.vectors) + self.kind[is_entity.long()], dim=-1)
+        cosines = attributes @ F.normalize(self.state_projection(states), dim=-1).transpose(1, 2)
+        return (cosines.relu() * reached[:, None]).amax(-1)
+
+
+def graph_loss(graphs: LocalGraphs, activations: Tensor, gold: Tensor) -> Tensor:
+    """Each mention's mean squared error of equation 12's scores, over the labels that have an edge."""
+    labels = graphs.labels.flatten(1)
+    empty = torch.zeros_like(gold, dtype=activations.dtype)
+    scores = empty.scatter_add(1, labels, (activations[..., None] * graphs.weights).flatten(1))
+    linked = empty.scatter_add(1, labels, graphs.weights.flatten(1)) > 0
+    return ((scores - gold.float()).square() * linked).sum(1) / linked.sum(1).clamp(min=1)

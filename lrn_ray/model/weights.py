@@ -1,0 +1,34 @@
+"""The weights in a model folder. They are whole but for the frozen masked LM, which the description names."""
+
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from lrn_ray.errors import InputError
+from lrn_ray.masked_lm import MaskedLM
+from lrn_ray.model.description import Description
+from lrn_ray.model.network import LabelReasoningNetwork
+from lrn_ray.model.vectors import WordVectors
+
+_REASONING = "reasoning.safetensors"
+
+
+def save_network(network: LabelReasoningNetwork, folder: Path) -> None:
+    network.encoder.save(folder / "encoder")
+    network.graph.vectors.save(folder / "vectors")
+    weights = {name: tensor for name, tensor in network.state_dict().items() if not name.startswith("encoder.")}
+    save_file(weights, folder / _REASONING)
+
+
+def load_network(folder: Path, description: Description) -> LabelReasoningNetwork:
+    try:
+        encoder, vectors = (
+            MaskedLM(str((folder / "encoder").resolve(strict=True))),
+            WordVectors.load(folder / "vectors"),
+        )
+        network = LabelReasoningNetwork(description.model, description.attributes, description.labels, encoder, vectors)
+        encoder_weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
+        network.load_state_dict(encoder_weights | load_file(folder / _REASONING))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(f"{folder}: the model is damaged: {error}") from None
+    return network.eval()

@@ -1,0 +1,111 @@
+"""A mention in its context, written into a template, as token ids."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from lrn_ray.errors import InputError
+from lrn_ray.records import Record
+
+_HEAD_WORDS = 8
+_HEAD_CHARACTERS = 80
+# Context is first cut by characters, so that a book costs no more than a paragraph.
+_CHARACTERS_PER_TOKEN = 12
+
+_TREEBANK = {
+    "-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}", "``": '"', "''": '"',
+}  # fmt: skip
+_TREEBANK_TOKEN = re.compile("|".join(_TREEBANK))
+_SPLIT_OFF = re.compile(r" (?=(?:[,.;:!?%)]|'(?:s|re|ve|d|m|ll)|n't)(?: |$))|(?<=[($]) ")
+_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
+
+
+def tidy(text: str) -> str:
+    """Text as the model sees it: composed, plainly spaced, and with Treebank tokenisation undone.
+
+    Benchmarks come tokenised and users' text does not, so both are brought to one form.
+    """
+    text = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+    return _SPLIT_OFF.sub("", _TREEBANK_TOKEN.sub(lambda match: _TREEBANK[match[0]], text))
+
+
+def plain_text_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
+    """A copy that neither pads nor truncates, and reads `[MASK]` and the like as ordinary text."""
+    tokenizer = Tokenizer.from_str(tokenizer.to_str())
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """Token ids, and the position whose state stands for the mention."""
+
+    ids: list[int]
+    focus: int
+
+
+class PromptWriter:
+    """Fills templates. Context is trimmed to `max_tokens` in all; the mention is never cut."""
+
+    def __init__(self, tokenizer: Any, max_tokens: int, max_positions: int) -> None:
+        self._tokenizer = plain_text_tokenizer(tokenizer.backend_tokenizer)
+        self._cls, self._sep, self._mask = tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.mask_token_id
+        self._max_tokens = min(max_tokens, max_positions)
+        self._max_positions = max_positions
+
+    def pieces(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        return ids
+
+    def write(self, template: str, records: Sequence[Record]) -> list[Prompt]:
+        return [self._write_one(template, record) for record in records]
+
+    def _write_one(self, template: str, record: Record) -> Prompt:
+        reach = self._max_tokens * _CHARACTERS_PER_TOKEN
+        left = tidy(record.text[max(0, record.start - reach) : record.start])
+        right = tidy(record.text[record.end : record.end + reach])
+        mention = tidy(record.mention)
+        prompt = self._fill(template, left, mention, right)
+        while len(prompt.ids) > self._max_tokens and (left or right):
+            left, right = self._trim(left, right, len(prompt.ids) - self._max_tokens)
+            prompt = self._fill(template, left, mention, right)
+        if len(prompt.ids) > self._max_positions:
+            raise InputError(
+                f"{record.origin}: the mention and its template take {len(prompt.ids)} tokens, "
+                f"over the model's limit of {self._max_positions}"
+            )
+        return prompt
+
+    def _fill(self, template: str, left: str, mention: str, right: str) -> Prompt:
+        before, after = render(template, left, mention, right)
+        ids = [self._cls, *self.pieces(before)]
+        return Prompt([*ids, self._mask, *self.pieces(after), self._sep], len(ids))
+
+    def _trim(self, left: str, right: str, excess: int) -> tuple[str, str]:
+        """Drop `excess` tokens from the far ends, from the longer side first."""
+        before, after = (self._tokenizer.encode(side, add_special_tokens=False).offsets for side in (left, right))
+        room = max(0, len(before) + len(after) - excess)
+        keep_before = min(len(before), max(room // 2, room - len(after)))
+        keep_after = room - keep_before
+        # Cut at the edge of a dropped token: several tokens can share a character.
+        if keep_before < len(before):
+            left = left[before[-keep_before - 1][1] :]
+        if keep_after < len(after):
+            right = right[: after[keep_after][0]]
+        return (left.strip(), right.strip()) if room else ("", "")
+
+
+def render(template: str, left: str, mention: str, right: str) -> tuple[str, str]:
+    """The text before the mask and the text after it."""
+    head = " ".join(mention.split()[:_HEAD_WORDS])[:_HEAD_CHARACTERS]
+    before, after = (
+        part.format(left=left, mention=mention, right=right, head=head) for part in template.split("{mask}")
+    )
+    # The mask stands in as a word, so that the space after it is kept or dropped as any other.
+    return tidy(before), tidy("x" + after)[1:]
