@@ -63,7 +63,7 @@ class AttributeConfig(Section):
         "{left} {mention} and any other {mask} {right}",
     )
     top_k: Annotated[int, Field(ge=1, le=100)] = 10
-    max_tokens: Annotated[int, Field(ge=16)] = 40
+    max_tokens: Annotated[int, Field(ge=16)] = 128
     lemmatizer: Literal["simplemma", "stanza"] = "simplemma"
     stanza_dir: str | None = None
     language: str = "en"
@@ -85,7 +85,7 @@ class GraphConfig(Section):
     vectors: str = "sentence-transformers/all-MiniLM-L6-v2"
     glove: str | None = None
     neighbours: PositiveInt = 3
-    min_cosine: Share = 0.5
+    min_cosine: Share = 0.6
     loss_weight: NonNegativeFloat = 1.0
 
 
@@ -94,7 +94,7 @@ class ModelConfig(Section):
 
     encoder: str = "answerdotai/ModernBERT-base"
     revision: str | None = None
-    prompt: MaskedTemplate = "{left} [ {mention} ] {right} In this sentence, {head} is a {mask}."
+    prompt: MaskedTemplate = "{left} [ {mention} ] {right} {head} and any other {mask}."
     max_tokens: Annotated[int, Field(ge=16)] = 128
     decoder: DecoderConfig = DecoderConfig()
     graph: GraphConfig = GraphConfig()

@@ -76,14 +76,19 @@ class DevScores:
         return decider, expit(inputs @ weights).reshape(self.is_gold.shape)
 
 
+def counted_attributes(evidence: Evidence, thresholds: Thresholds) -> np.ndarray:
+    """Entity attributes, and context attributes above θc."""
+    return evidence.is_entity | (evidence.probability > thresholds.theta_c)
+
+
 def induction(evidence: Evidence, thresholds: Thresholds, values: np.ndarray | None = None) -> np.ndarray:
     """The paper's equation 12, from context attributes and from entity attributes: [2, mentions, shortlist].
 
-    Context attributes count above θc, and labels above θs. `values` replaces the activations in the sum.
+    A label that is not above θs gets zero. `values` replaces the activations in the sum.
     """
     mentions, width = evidence.label.shape
     cells = (evidence.is_entity * mentions + np.arange(mentions)[:, None])[..., None] * width + evidence.edge_target
-    counted = evidence.is_entity | (evidence.probability > thresholds.theta_c)
+    counted = counted_attributes(evidence, thresholds)
 
     def total(by_attribute: np.ndarray) -> np.ndarray:
         by_edge = (by_attribute * counted)[..., None] * evidence.edge_weight

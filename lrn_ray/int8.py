@@ -63,6 +63,8 @@ class _Int8Linear(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         codes, scales = self._quantizer(states)
         products: Tensor = torch.ops.onednn.qlinear_pointwise(
-            codes, 1.0, _ZERO_POINT, self._weight, self._scales, self._zero_points, None, 1.0, 0, torch.bfloat16, "none", [], ""
+            codes, 1.0, _ZERO_POINT, self._weight, self._scales, self._zero_points,
+            bias=None, output_scale=1.0, output_zero_point=0, output_dtype=torch.bfloat16,
+            post_op_name="none", post_op_args=[], post_op_algorithm="",
         )  # fmt: skip
         return torch.addcmul(self._bias, products, scales, out=products).view(*states.shape[:-1], -1)

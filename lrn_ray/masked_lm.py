@@ -107,6 +107,7 @@ class MaskedLM(nn.Module):
         )
         if report["missing_keys"]:
             raise InputError(f"{name} is not a whole masked LM: it lacks {min(report['missing_keys'])}")
+        self._unknown, self._unknown_id = self.tokenizer.unk_token, self.tokenizer.unk_token_id
         self.family: str = family
         self.hidden_size: int = self.net.config.hidden_size
         self._first_position = self.net.config.pad_token_id + 1 if family.endswith("roberta") else 0
@@ -119,6 +120,13 @@ class MaskedLM(nn.Module):
     def prompt_writer(self, max_tokens: int) -> PromptWriter:
         positions = self.net.config.max_position_embeddings - self._first_position
         return PromptWriter(self.tokenizer, max_tokens, positions)
+
+    def word(self, piece: int) -> str | None:
+        """The piece as text, if it is a whole word of letters."""
+        # Decoded after another piece, a word starts with a space and a word's tail does not.
+        text = self.tokenizer.backend_tokenizer.decode([self._unknown_id, piece], skip_special_tokens=False)
+        text = text.removeprefix(self._unknown)
+        return text[1:] if text[:1] == " " and text[1:].isalpha() else None
 
     @property
     def layers(self) -> Any:

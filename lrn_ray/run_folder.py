@@ -85,6 +85,7 @@ class RunFolder:
             self.trials.unlink(missing_ok=True)
         if not self.trials.exists() or old["sha256"] != new["sha256"]:
             self.metrics.unlink(missing_ok=True)
+            self.report.unlink(missing_ok=True)
 
 
 def _training_inputs(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -31,10 +31,11 @@ class AttributeExtractor:
         self._lemmatize = load_lemmatizer(config)
         dtype = pick_dtype(compute.precision, self._device)
         self._lm = MaskedLM(config.masked_lm, config.revision, dtype).to(self._device).eval()
-        if prefers_int8(compute.precision, self._device):
+        # In int8, BERT keeps over 97% of its top 10. RoBERTa and ModernBERT keep only 93%.
+        if self._lm.family == "bert" and prefers_int8(compute.precision, self._device):
             quantize(self._lm.layers)
         self._writer = self._lm.prompt_writer(config.max_tokens)
-        self._words: dict[int, str | None] = dict.fromkeys(self._lm.tokenizer.all_special_ids)
+        self._words: dict[int, str | None] = {}
 
     def __call__(self, records: Sequence[Record]) -> list[Example]:
         with self._lock:
@@ -71,10 +72,6 @@ class AttributeExtractor:
     def _learn_words(self, pieces: list[int]) -> None:
         if not pieces:
             return
-        # Decoded after another piece, a whole word starts with a space and a word's tail does not.
-        tokenizer = self._lm.tokenizer
-        texts = [
-            tokenizer.decode([tokenizer.unk_token_id, piece]).removeprefix(tokenizer.unk_token) for piece in pieces
-        ]
-        for piece, text, lemmas in zip(pieces, texts, self._lemmatize(texts), strict=True):
-            self._words[piece] = lemmas[0] if lemmas and text[0] == " " and text[1:].isalpha() else None
+        words = [self._lm.word(piece) or "" for piece in pieces]
+        for piece, lemmas in zip(pieces, self._lemmatize(words), strict=True):
+            self._words[piece] = lemmas[0] if lemmas else None

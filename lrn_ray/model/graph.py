@@ -37,7 +37,7 @@ class AttributeGraph(nn.Module):
         self.vectors = vectors
         self.context_slots = context_slots
         self._config = config
-        self.register_buffer("label_vectors", vectors(labels.phrases), persistent=False)
+        self.register_buffer("label_vectors", torch.zeros(len(labels.names), vectors.size))
         self.state_projection = nn.Linear(state_size, vectors.size)
         self.attribute_projection = nn.Linear(vectors.size, vectors.size, bias=False)
         self.kind = nn.Parameter(torch.zeros(2, vectors.size))

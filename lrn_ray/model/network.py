@@ -15,7 +15,7 @@ from lrn_ray.masked_lm import MaskedLM, Packed, batches_by_length
 from lrn_ray.model.decoder import Decoder, Deduction
 from lrn_ray.model.graph import AttributeGraph, graph_loss
 from lrn_ray.model.readout import Readout
-from lrn_ray.model.vectors import WordVectors
+from lrn_ray.model.vectors import WordVectors, fetch_vectors
 from lrn_ray.templates import Prompt
 
 # A mention has about five labels, so this weighs the summed BCE like one softmax term.
@@ -40,14 +40,18 @@ class LabelReasoningNetwork(nn.Module):
         self.encoder = encoder
         self.encoder_dtype = torch.float32
         self._writer = encoder.prompt_writer(config.max_tokens)
-        self.readout = Readout(encoder, self._writer, labels)
+        self.readout = Readout(encoder, self._writer, labels, vectors.size)
         self.decoder = Decoder(config.decoder, encoder.hidden_size)
         self.graph = AttributeGraph(config.graph, vectors, labels, config.decoder.hidden_size, attributes.top_k)
 
     @classmethod
     def untrained(cls, config: ModelConfig, attributes: AttributeConfig, labels: LabelSet) -> "LabelReasoningNetwork":
         encoder = MaskedLM(config.encoder, config.revision)
-        return cls(config, attributes, labels, encoder, WordVectors.from_config(config.graph))
+        vectors = fetch_vectors(config.graph)
+        network = cls(config, attributes, labels, encoder, vectors)
+        network.graph.label_vectors = vectors(labels.phrases)
+        network.readout.fit_bridge(encoder, vectors)
+        return network
 
     @property
     def device(self) -> torch.device:
@@ -66,7 +70,7 @@ class LabelReasoningNetwork(nn.Module):
         gold = self._gold(examples)
         sizes = gold.sum(1)
         packed, tokens, summary = self._encode(self._prompts(examples))
-        vectors = self.readout.label_vectors()
+        vectors = self._label_vectors()
         logits = self.readout(summary, vectors, gold)
         loss = F.binary_cross_entropy_with_logits(logits, gold.float(), reduction="none").sum(1) / _BCE_DIVISOR
         loss = loss - (logits.log_softmax(1) * gold).sum(1) / sizes.clamp(min=1)
@@ -85,13 +89,13 @@ class LabelReasoningNetwork(nn.Module):
         """Start the read-out at the right level for this encoder and label set."""
         _, _, summary = self._encode(self._prompts(examples))
         size = float(self._gold(examples).sum(1).float().mean())
-        self.readout.centre(self.readout(summary, self.readout.label_vectors()), size)
+        self.readout.centre(self.readout(summary, self._label_vectors()), size)
 
     @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> Evidence:
         """Evidence for one or more mentions, in their order."""
         prompts = self._prompts(examples)
-        vectors = self.readout.label_vectors()
+        vectors = self._label_vectors()
         batches = list(batches_by_length(prompts, self.device))
         parts = [self._score([examples[i] for i in rows], [prompts[i] for i in rows], vectors) for rows in batches]
         return Evidence.concatenate(parts)[np.argsort(np.concatenate(batches))]
@@ -128,6 +132,9 @@ class LabelReasoningNetwork(nn.Module):
             "edge_weight": graphs.weights,
         }
         return Evidence(**{name: array.cpu().numpy() for name, array in arrays.items()})
+
+    def _label_vectors(self) -> Tensor:
+        return self.readout.label_vectors(self.graph.label_vectors)
 
     def _prompts(self, examples: Sequence[Example]) -> list[Prompt]:
         return self._writer.write(self.config.prompt, [example.record for example in examples])

@@ -1,49 +1,78 @@
 """Scores every label from the state at the prompt's mask."""
 
+from itertools import islice
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lrn_ray.labels import LabelSet
 from lrn_ray.masked_lm import MaskedLM
-from lrn_ray.model.vectors import mean_rows
+from lrn_ray.model.vectors import WordVectors, mean_rows
 from lrn_ray.templates import PromptWriter
+
+_BRIDGE_WORDS = 12_000
+_BRIDGE_RIDGE = 0.3
 
 
 class Readout(nn.Module):
-    """A label's vector is the mean output embedding of its word pieces, so its name is enough to score it.
+    """A label's name is enough to give it a vector, and so a score.
 
+    The vector mixes the mean output embedding of the name's pieces with the name's word vector, carried into the
+    same space by a linear bridge. The second matters for names such as "contest|ant", whose pieces say little.
     Labels seen in training also learn an offset, and all get a prior from their count and form.
     """
 
-    base: Tensor
+    pieces: Tensor
+    bridge: Tensor
+    is_split: Tensor
     form: Tensor
     counts: Tensor
     seen: Tensor
 
-    def __init__(self, encoder: MaskedLM, writer: PromptWriter, labels: LabelSet) -> None:
+    def __init__(self, encoder: MaskedLM, writer: PromptWriter, labels: LabelSet, word_size: int) -> None:
         super().__init__()
         pieces = [writer.pieces(" " + phrase) for phrase in labels.phrases]
         vocabulary = encoder.vocabulary
         bias = torch.zeros(vocabulary.out_features) if vocabulary.bias is None else vocabulary.bias
-        form = [
-            (" " in phrase, len(ids) > 1, phrase[0] in "aeiou")  # a prompt's "a" discourages vowels
-            for phrase, ids in zip(labels.phrases, pieces, strict=True)
-        ]
+        form = [(" " in phrase, len(ids) > 1) for phrase, ids in zip(labels.phrases, pieces, strict=True)]
         counts = torch.tensor(labels.counts, dtype=torch.float32)
         # Centred on the vocabulary, not on the labels, so that no label's score depends on another.
-        self.register_buffer("base", mean_rows(vocabulary.weight, pieces) - vocabulary.weight.detach().mean(0))
-        self.register_buffer("form", torch.cat([torch.tensor(form), mean_rows(bias[:, None], pieces)], 1))
+        self.register_buffer(
+            "pieces", mean_rows(vocabulary.weight, pieces) - vocabulary.weight.detach().mean(0), persistent=False
+        )
+        self.register_buffer("bridge", torch.zeros(word_size + 1, encoder.hidden_size))
+        self.register_buffer("is_split", torch.tensor([len(ids) > 1 for ids in pieces])[:, None], persistent=False)
+        self.register_buffer(
+            "form", torch.cat([torch.tensor(form), mean_rows(bias[:, None], pieces)], 1), persistent=False
+        )
         self.register_buffer("counts", counts, persistent=False)
         self.register_buffer("seen", counts.nonzero()[:, 0], persistent=False)
+        self._bridged: Tensor | None
+        self.register_buffer("_bridged", None, persistent=False)
         self.offsets = nn.Parameter(torch.zeros(len(self.seen), encoder.hidden_size))
+        # Rows: labels of one piece, and of several. Columns: the share of the pieces, and of the bridge.
+        self.mix = nn.Parameter(torch.tensor([[0.9, 0.2], [0.3, 1.0]]))
         self.scale = nn.Parameter(torch.tensor(0.6))
-        self.form_weights = nn.Parameter(torch.tensor([-1.0, -0.5, 0.5, 0.0]))
+        self.form_weights = nn.Parameter(torch.tensor([-1.0, -0.2, 0.0]))
         self.count_weights = nn.Parameter(torch.tensor([0.7, -0.5]))
         self.bias = nn.Parameter(torch.tensor(0.0))
 
-    def label_vectors(self) -> Tensor:
-        return self.base.index_add(0, self.seen, self.offsets)
+    @torch.no_grad()
+    def fit_bridge(self, encoder: MaskedLM, vectors: WordVectors) -> None:
+        """Regress the output embeddings of the encoder's whole words on their word vectors."""
+        table = encoder.vocabulary.weight
+        whole = ((piece, encoder.word(piece)) for piece in range(min(len(table), len(encoder.tokenizer))))
+        words = dict(islice(((piece, word) for piece, word in whole if word and word.islower()), _BRIDGE_WORDS))
+        inputs = F.pad(vectors(list(words.values())), (0, 1), value=1.0)
+        gram = inputs.T @ inputs + _BRIDGE_RIDGE * torch.eye(inputs.shape[1])
+        self.bridge.copy_(torch.linalg.solve(gram, inputs.T @ (table[list(words)] - table.mean(0))))
+
+    def label_vectors(self, word_vectors: Tensor) -> Tensor:
+        if self._bridged is None:
+            self._bridged = F.pad(word_vectors, (0, 1), value=1.0) @ self.bridge
+        mix = torch.where(self.is_split, self.mix[1], self.mix[0])
+        return (mix[:, :1] * self.pieces + mix[:, 1:] * self._bridged).index_add(0, self.seen, self.offsets)
 
     def forward(self, summary: Tensor, label_vectors: Tensor, gold: Tensor | None = None) -> Tensor:
         """Logits, [mentions, labels].

@@ -1,8 +1,9 @@
-"""Fixed word vectors for the attribute graph, from a GloVe file or a hub model's embeddings."""
+"""Fixed vectors for labels and attributes, from a sentence encoder or a GloVe file."""
 
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,37 +17,72 @@ from lrn_ray.config import GraphConfig
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_lines
 from lrn_ray.hub import fetch_model, quietly
-from lrn_ray.templates import plain_text_tokenizer
+from lrn_ray.shards import chunks
 
 _UNKNOWN = "<unknown word>"
+_MAX_PHRASE_TOKENS = 32
+_REMEMBERED_PHRASES = 50_000
 
 
-class WordVectors:
-    """A phrase's vector is the mean of its tokens' rows in a table, at unit length; zero if none is known."""
+class WordVectors(Protocol):
+    size: int
+
+    def __call__(self, phrases: Sequence[str]) -> Tensor:
+        """A row for each phrase, on the CPU: of unit length, or zero if the phrase is unknown."""
+
+    def save(self, folder: Path) -> None: ...
+
+
+def fetch_vectors(config: GraphConfig) -> WordVectors:
+    return GloveVectors.read(Path(config.glove)) if config.glove else EncoderVectors(fetch_model(config.vectors)[0])
+
+
+def load_vectors(config: GraphConfig, folder: Path) -> WordVectors:
+    """What `save` wrote."""
+    return GloveVectors.load(folder) if config.glove else EncoderVectors(folder)
+
+
+class EncoderVectors:
+    """The mean of a sentence encoder's last states."""
+
+    @quietly()
+    def __init__(self, folder: Path) -> None:
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+        self._model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32, use_safetensors=True)
+        self._known: dict[str, Tensor] = {}
+        self.size: int = self._model.config.hidden_size
+
+    @quietly()
+    def save(self, folder: Path) -> None:
+        self._model.save_pretrained(folder)
+        self._tokenizer.save_pretrained(folder)
+
+    def __call__(self, phrases: Sequence[str]) -> Tensor:
+        # Attributes come mostly from a few thousand words, so few are new after the first batches.
+        if len(self._known) > _REMEMBERED_PHRASES:
+            self._known = {}
+        known = self._known
+        for batch in chunks(sorted(set(phrases) - known.keys(), key=lambda phrase: (len(phrase), phrase)), 256):
+            known.update(zip(batch, self._encode(batch), strict=True))
+        return torch.stack([known[phrase] for phrase in phrases])
+
+    @torch.no_grad()
+    def _encode(self, phrases: list[str]) -> Tensor:
+        batch = self._tokenizer(
+            phrases, padding=True, truncation=True, max_length=_MAX_PHRASE_TOKENS, return_tensors="pt"
+        )
+        return F.normalize((self._model(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1))
+
+
+class GloveVectors:
+    """The mean of a phrase's words in a table."""
 
     def __init__(self, tokenizer: Tokenizer, table: Tensor) -> None:
-        self._tokenizer = plain_text_tokenizer(tokenizer)
-        self._table = table.half()
+        self._tokenizer, self._table = tokenizer, table
         self.size: int = table.shape[1]
 
     @classmethod
-    def from_config(cls, config: GraphConfig) -> "WordVectors":
-        return cls.from_glove(Path(config.glove)) if config.glove else cls.from_hub(config.vectors)
-
-    @classmethod
-    @quietly()
-    def from_hub(cls, name: str) -> "WordVectors":
-        folder, _ = fetch_model(name)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32, use_safetensors=True)
-        table = model.get_input_embeddings().weight.detach()
-        # Embeddings share a large common direction, which would make all words look alike.
-        table = table - table.mean(0)
-        table[tokenizer.all_special_ids] = 0
-        return cls(tokenizer.backend_tokenizer, table)
-
-    @classmethod
-    def from_glove(cls, path: Path) -> "WordVectors":
+    def read(cls, path: Path) -> "GloveVectors":
         """Lines of a word and its numbers. Words are folded to lower case, and the first of each wins."""
         rows: dict[str, np.ndarray] = {}
         size = 0
@@ -72,7 +108,7 @@ class WordVectors:
         return cls(tokenizer, torch.from_numpy(np.stack(list(rows.values()))))
 
     @classmethod
-    def load(cls, folder: Path) -> "WordVectors":
+    def load(cls, folder: Path) -> "GloveVectors":
         table = load_file(folder / "vectors.safetensors")["table"]
         return cls(Tokenizer.from_file(str(folder / "tokenizer.json")), table)
 
@@ -82,8 +118,7 @@ class WordVectors:
         save_file({"table": self._table}, folder / "vectors.safetensors")
 
     def __call__(self, phrases: Sequence[str]) -> Tensor:
-        encodings = self._tokenizer.encode_batch([" " + phrase for phrase in phrases], add_special_tokens=False)
-        return F.normalize(mean_rows(self._table, [encoding.ids for encoding in encodings]))
+        return F.normalize(mean_rows(self._table, [encoding.ids for encoding in self._tokenizer.encode_batch(phrases)]))
 
 
 def mean_rows(table: Tensor, bags: Sequence[Sequence[int]]) -> Tensor:

@@ -8,7 +8,7 @@ from lrn_ray.errors import InputError
 from lrn_ray.masked_lm import MaskedLM
 from lrn_ray.model.description import Description
 from lrn_ray.model.network import LabelReasoningNetwork
-from lrn_ray.model.vectors import WordVectors
+from lrn_ray.model.vectors import load_vectors
 
 _REASONING = "reasoning.safetensors"
 
@@ -24,7 +24,7 @@ def load_network(folder: Path, description: Description) -> LabelReasoningNetwor
     try:
         encoder, vectors = (
             MaskedLM(str((folder / "encoder").resolve(strict=True))),
-            WordVectors.load(folder / "vectors"),
+            load_vectors(description.model.graph, folder / "vectors"),
         )
         network = LabelReasoningNetwork(description.model, description.attributes, description.labels, encoder, vectors)
         encoder_weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}

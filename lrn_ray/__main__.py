@@ -1,0 +1,3 @@
+from lrn_ray.cli import main
+
+main()

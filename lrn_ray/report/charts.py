@@ -1,0 +1,132 @@
+"""The report's charts."""
+
+import html
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+import plotly.graph_objects as go
+
+from lrn_ray.config import Thresholds
+from lrn_ray.decider import DevScores
+from lrn_ray.metrics import Scores
+
+# Liu et al. 2021, tables 2 to 4. They apply to Ultra-Fine alone.
+_PAPER_F1 = {
+    "dev": {"total": 44.9, "general": 77.1, "fine": 53.0, "ultra_fine": 32.5},
+    "test": {"total": 45.4, "general": 77.1, "fine": 54.1, "ultra_fine": 32.8},
+}
+_PAPER_CORRECT_BY_SHOTS = [110, 67, 94]
+_SYMBOLS = {"theta_c": "θc", "theta_s": "θs", "decision": "decision"}
+_SWEEP = (0.0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1.0)
+_HEAT_MAP_LABELS = 20
+
+
+def _figure(title: str, x: str | None, y: str | None, *traces: Any) -> go.Figure:
+    return go.Figure(traces).update_layout(
+        title=title,
+        xaxis_title=x,
+        yaxis_title=y,
+        template="plotly_white",
+        height=400,
+        margin={"l": 50, "r": 20, "t": 80, "b": 50},
+        legend={"orientation": "h", "y": 1.1},
+    )
+
+
+def _bars(name: str, x: Collection[str], y: Collection[float]) -> go.Bar:
+    return go.Bar(name=name, x=list(x), y=list(y), texttemplate="%{y:.3~r}")
+
+
+def tiers(scores: Scores, split: str) -> go.Figure:
+    names = [name for name in _PAPER_F1[split] if name in scores]
+    figure = _figure(
+        f"Macro F1 on {split}", None, "F1", _bars("this run", names, [scores[name]["f1"] for name in names])
+    )
+    if "ultra_fine" in scores:
+        figure.add_trace(_bars("the paper, on Ultra-Fine", names, _PAPER_F1[split].values()))
+    return figure
+
+
+def rare_labels(scores: Scores, split: str) -> go.Figure:
+    shots = scores["shots"]
+    ours = _bars("this run", shots, [row["correct"] for row in shots.values()])
+    figure = _figure(f"Rare labels on {split}", "times seen in training", "correct predictions", ours)
+    if "ultra_fine" in scores:
+        figure.add_trace(_bars("the paper, on Ultra-Fine", shots, _PAPER_CORRECT_BY_SHOTS))
+    return figure.update_xaxes(type="category")
+
+
+def learning(history: Sequence[dict[str, Any]]) -> go.Figure:
+    loss = go.Scatter(name="training loss", y=[loss for epoch in history for loss in epoch["losses"]], x0=1)
+    ends = np.cumsum([len(epoch["losses"]) for epoch in history])
+    dev = go.Scatter(name="dev F1", x=ends, y=[epoch["dev_f1"] for epoch in history], yaxis="y2", mode="lines+markers")
+    figure = _figure("Learning curves", "step", "loss", loss, dev)
+    return figure.update_layout(yaxis2={"title": "F1", "overlaying": "y", "side": "right", "showgrid": False})
+
+
+def calibration(scores: np.ndarray, is_gold: np.ndarray) -> go.Figure:
+    bins = np.minimum(scores * 10, 9).astype(int)
+    members = [bins == number for number in np.unique(bins)]
+    observed = go.Scatter(
+        name="this run",
+        x=[scores[member].mean() for member in members],
+        y=[is_gold[member].mean() for member in members],
+        text=[f"{member.sum()} labels" for member in members],
+        mode="lines+markers",
+    )
+    ideal = go.Scatter(name="ideal", x=[0, 1], y=[0, 1], mode="lines", line={"dash": "dot", "color": "grey"})
+    return _figure("Calibration on dev, where it was fitted", "score", "share that is right", observed, ideal)
+
+
+def thresholds(dev: DevScores, chosen: Thresholds) -> go.Figure:
+    lines = []
+    for name in ("theta_c", "theta_s"):
+        values = sorted({*_SWEEP, getattr(chosen, name)})
+        f1 = [dev.fit(chosen.model_copy(update={name: value}))[1] for value in values]
+        lines.append(go.Scatter(name=_SYMBOLS[name], x=values, y=f1, mode="lines+markers"))
+    return _figure("Dev F1 as one threshold moves", "threshold", "F1", *lines)
+
+
+def importance(trials: Sequence[dict[str, float]]) -> go.Figure:
+    shares = dict.fromkeys(_SYMBOLS, 0.0)
+    if len({trial["dev_f1"] for trial in trials}) > 1:
+        spans = {name: [trial[name] for trial in trials] for name in _SYMBOLS}
+        ranges: dict[str, Any] = {
+            name: optuna.distributions.FloatDistribution(min(span), max(span), log=True) for name, span in spans.items()
+        }
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        study = optuna.create_study(direction="maximize")
+        study.add_trials(
+            optuna.trial.create_trial(
+                params={name: trial[name] for name in ranges}, distributions=ranges, value=trial["dev_f1"]
+            )
+            for trial in trials
+        )
+        shares |= optuna.importance.get_param_importances(study)
+    return _figure(
+        f"Importance of each threshold in {len(trials)} trials",
+        None,
+        "share",
+        _bars("share", _SYMBOLS.values(), shares.values()),
+    )
+
+
+def cooccurrence(gold: Sequence[Collection[str]], predicted: Sequence[Collection[str]]) -> list[go.Figure]:
+    """Heat maps over the commonest gold labels, on one scale."""
+    names = [name for name, _ in Counter(label for row in gold for label in row).most_common(_HEAT_MAP_LABELS)]
+    shown = [html.escape(name, quote=False) for name in names]  # Plotly reads tags in its text
+    figures = []
+    for title, rows in (("Gold", gold), ("Predicted", predicted)):
+        present = np.array([[name in row for name in names] for row in rows], dtype=float)
+        shares = present.T @ present / present.sum(0).clip(min=1)[:, None]
+        heat = go.Heatmap(x=shown, y=shown, z=shares, zmin=0, zmax=1, colorscale="Blues")
+        figure = _figure(f"{title} labels on dev: how often a row's has a column's beside it", None, None, heat)
+        figures.append(
+            figure.update_layout(height=520)
+            .update_xaxes(type="category", dtick=1)
+            .update_yaxes(type="category", dtick=1, autorange="reversed")
+        )
+    return figures

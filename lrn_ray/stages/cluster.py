@@ -1,0 +1,176 @@
+"""Starting a private Ray, or joining a cluster, and fitting workers to it."""
+
+import math
+import os
+import secrets
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+
+import platformdirs
+
+from lrn_ray.config import ComputeConfig
+from lrn_ray.errors import InputError
+from lrn_ray.terminal import console, others_to_file
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Otherwise workers started under `uv run` rebuild the environment.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_EMBEDDED = {
+    # Despite its name, this is what makes Ray use the loopback address on any system.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    # Ray can post one report to say that statistics are off.
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+    # By default workers yield to every other program, and crawl on a busy laptop.
+    "RAY_worker_niceness": "0",
+    # Other users of this machine can reach loopback too.
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+}
+# Rows travel in Parquet files, so the object store needs little.
+_OBJECT_STORE_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Pool:
+    """How many workers to start, and what each one reserves."""
+
+    size: int
+    cpus: float
+    gpus: float
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    def compute(self, compute: ComputeConfig) -> ComputeConfig:
+        """The settings for one of these workers."""
+        return compute.model_copy(update={"device": "cuda" if self.gpus else "cpu"})
+
+
+class Cluster:
+    """Ray for the length of a `with` block. It starts at the first `start`, so finished work costs nothing.
+
+    Ray reads its environment on import: stages call `start` before they import it.
+    """
+
+    def __init__(self, address: str | None, log: Path | None = None) -> None:
+        self.address = address
+        self._log = log or platformdirs.user_log_path("lrn-ray") / f"ray-{time.strftime('%Y%m%d-%H%M%S')}.log"
+        self._started = False
+        self._stack = ExitStack()
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self._stack.close()
+        if self._started and isinstance(error, Exception):
+            if cause := _input_error_behind(error):
+                raise InputError(cause) from None
+            console.print(f"Ray's log is in {self._log}")
+
+    def start(self) -> None:
+        if self._started:
+            return
+        self._started = True
+        console.print(f"Joining Ray at {self.address}" if self.address else "Starting Ray")
+        self._stack.enter_context(others_to_file(self._log))
+        self._stack.enter_context(_environment(_ALWAYS if self.address else _ALWAYS | _EMBEDDED))
+        import ray
+
+        home = (
+            None
+            if self.address
+            else Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="lrn", ignore_cleanup_errors=True)))
+        )
+        self._stack.callback(ray.shutdown)
+        if home:
+            _start_embedded(home)
+        else:
+            try:
+                ray.init(self.address)
+            except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+                raise InputError(f"--address {self.address}: {error}") from None
+        # Ray's own handler would exit without the clean-up that an interrupt gets.
+        self._stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+
+    def pool(
+        self, compute: ComputeConfig, wanted: int | None, cpu_default: int, most: int, whole_gpus: bool = False
+    ) -> Pool:
+        """Workers that the cluster can hold at once: `wanted`, else one a GPU, else `cpu_default` a node."""
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        gpus = [node["GPU"] for node in nodes if node.get("GPU")]
+        cpus = [node["CPU"] for node in nodes if node.get("CPU")]
+        if compute.device == "cuda" and not gpus:
+            if not self.address:
+                raise InputError("compute.device is cuda, but Ray finds no GPU")
+            return Pool(min(wanted or 1, most), 0, 1)  # an autoscaler may yet bring GPU nodes
+        if gpus and compute.device != "cpu":
+            size = min(wanted or int(sum(gpus)), most)
+            if whole_gpus and size > sum(gpus):
+                raise InputError(f"{size} workers need a GPU each, but Ray finds {sum(gpus):.0f}")
+            return Pool(size, 0, 1 if size <= sum(gpus) else _largest_share([1] * int(sum(gpus)), size))
+        size = min(wanted or sum(min(cpu_default, max(1, int(node))) for node in cpus) or 1, most)
+        return Pool(size, _largest_share(cpus or [1], size), 0)
+
+
+def _largest_share(nodes: list[float], workers: int) -> float:
+    """The most that each worker can reserve while all fit. Ray takes whole numbers, or fractions of one."""
+    share = sorted((node / parts for node in nodes for parts in range(1, workers + 1)), reverse=True)[workers - 1]
+    return int(share) if share >= 1 else 1000 // math.ceil(1 / share) / 1000
+
+
+def _start_embedded(home: Path) -> None:
+    import ray
+
+    # Without this file in its home, Ray asks cloud metadata addresses where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    # Ray counts a container's quota of cores, but not an affinity mask.
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    workers_environment = {"HOME": str(Path.home())}
+    with _environment({"HOME": str(home)}):
+        ray.init(
+            "local",
+            num_cpus=allowed if allowed != os.cpu_count() else None,
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            runtime_env={"env_vars": workers_environment},
+            _temp_dir=str(home),
+        )
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    previous = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in previous.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _input_error_behind(error: BaseException | None) -> str | None:
+    """The message of an `InputError` that a worker raised, out of the errors that Ray wraps it in."""
+    while error is not None:
+        if type(error) is InputError:
+            return str(error)
+        failures = getattr(error, "worker_failures", {}).values()
+        error = next(iter(failures), None) or getattr(error, "cause", None) or error.__cause__
+    return None

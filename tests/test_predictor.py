@@ -1,0 +1,139 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import assert_same_types, lrn, read_lines, write_lines
+
+from lrn_ray import EntityTyper, InputError
+from lrn_ray.datasets import SAMPLE
+
+TEXTS = [
+    "They were arrested by [[FBI agents]].",
+    "😀 cafe\u0301\u00a0[[東京]]\u2028で [MASK] <mask> [SEP]",
+    "The team won. " * 3000 + "[[She]] left.",
+]
+
+
+@pytest.fixture(scope="module")
+def typer(model):
+    return EntityTyper.from_pretrained(model, precision="fp32")
+
+
+def dicts(predictions):
+    return [prediction.to_dict() for prediction in predictions]
+
+
+def test_a_prediction_has_the_text_as_given_and_ranked_types(typer):
+    for text, prediction in zip(TEXTS, typer.predict(TEXTS), strict=True):
+        assert prediction.text == text.replace("[[", "").replace("]]", "")
+        assert f"[[{prediction.text[prediction.start : prediction.end]}]]" in text
+        scores = [found.score for found in prediction.types]
+        assert scores and scores == sorted(scores, reverse=True) and 0 <= scores[-1] <= scores[0] <= 1
+        assert set(prediction.labels) <= set(typer.labels)
+
+
+def test_the_result_is_always_a_list(typer):
+    assert typer.predict([]) == []
+    assert typer.predict(TEXTS[0]) == typer.predict(
+        [{"text": "They were arrested by FBI agents.", "mention": "FBI agents"}]
+    )
+
+
+def test_a_result_does_not_depend_on_its_batch(typer):
+    mentions = [{"id": str(number), "text": text} for number, text in enumerate(TEXTS)]
+    assert_same_types(dicts(typer.predict(mentions)), [typer.predict(mention)[0].to_dict() for mention in mentions])
+
+
+def test_bf16_stays_close_to_fp32(model, typer):
+    exact, rounded = (
+        t.predict(TEXTS[0])[0].types[0] for t in (typer, EntityTyper.from_pretrained(model, precision="bf16"))
+    )
+    assert (rounded.label, rounded.score) == (exact.label, pytest.approx(exact.score, abs=0.03))
+
+
+def test_a_bad_mention_is_named_by_its_place(typer):
+    with pytest.raises(InputError, match="mention 2: no mention"):
+        typer.predict([TEXTS[0], "unmarked"])
+
+
+def test_a_model_folder_can_be_moved_and_holds_no_pickle(model, typer, tmp_path):
+    moved = shutil.copytree(model, tmp_path / "moved")
+    assert {path.suffix for path in moved.rglob("*") if path.is_file()} == {".json", ".safetensors", ".md"}
+    assert EntityTyper.from_pretrained(moved, precision="fp32").predict(TEXTS) == typer.predict(TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("lrn.json", None, "not a model folder"),
+        ("lrn.json", '{"format_version": 99}', "format 99 is newer"),
+        ("labels.json", "{", "damaged"),
+        ("reasoning.safetensors", "cut", "damaged"),
+        ("encoder/model.safetensors", None, "damaged"),
+        ("vectors/tokenizer.json", None, "damaged"),
+    ],
+)
+def test_a_damaged_model_is_named(model, tmp_path, file, content, cause):
+    path = shutil.copytree(model, tmp_path / "model") / file
+    path.unlink() if content is None else path.write_text(content)
+    with pytest.raises(InputError, match=cause):
+        EntityTyper.from_pretrained(tmp_path / "model")
+
+
+def test_the_command_gives_what_python_gives_and_starts_no_ray(model, typer, tmp_path):
+    source = write_lines(tmp_path / "in.jsonl", [{"text": text} for text in TEXTS])
+    arguments = ("predict", source, "--model", model, "--set", "compute.precision=fp32")
+    result = lrn(*arguments)
+    assert_same_types(read_lines(result.stdout), dicts(typer.predict(TEXTS)))
+    assert result.stderr == ""
+    lrn(*arguments, "--out", tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == read_lines(result.stdout)
+
+
+def test_evaluating_a_model_or_its_predictions_gives_the_same(model, tmp_path):
+    gold = SAMPLE / "dev.jsonl"
+    lrn("predict", gold, "--model", model, "--out", tmp_path / "out.parquet")
+    from_file = lrn(
+        "evaluate", gold, "--predictions", tmp_path / "out.parquet", "--train", SAMPLE / "train.jsonl", "--json"
+    )
+    assert json.loads(from_file.stdout) == json.loads(lrn("evaluate", gold, "--model", model, "--json").stdout)
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [("[[ ]]", "the mention is empty"), ("[[" + "coach " * 200 + "]]", "the mention and its template")],
+)
+def test_a_late_fault_exits_2_and_leaves_nothing(model, tmp_path, last, cause):
+    source = write_lines(tmp_path / "in.jsonl", [{"text": TEXTS[0]}] * 3 + [{"text": last}])
+    result = lrn(
+        "predict",
+        source,
+        "--model",
+        model,
+        "--out",
+        tmp_path / "new/out.jsonl",
+        "--set",
+        "compute.shard_rows=2",
+        code=2,
+    )
+    assert f"error: {source}:4: {cause}" in result.stderr
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_the_input_is_never_overwritten(model, tmp_path):
+    source = write_lines(tmp_path / "in.jsonl", [{"text": TEXTS[0]}])
+    assert "overwrite" in lrn("predict", source, "--model", model, "--out", source, code=2).stderr
+
+
+def test_importing_and_help_load_neither_ray_nor_torch():
+    program = """
+import sys, lrn_ray, lrn_ray.cli
+lrn_ray.cli.app(["--help"], standalone_mode=False)
+assert not {"ray", "torch", "transformers"} & set(sys.modules)
+"""
+    assert (
+        "predict" in subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
+    )
