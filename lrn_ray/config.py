@@ -85,7 +85,7 @@ class GraphConfig(Section):
     vectors: str = "sentence-transformers/all-MiniLM-L6-v2"
     glove: str | None = None
     neighbours: PositiveInt = 3
-    min_cosine: Share = 0.6
+    min_cosine: Annotated[float, Field(ge=0, lt=1)] = 0.6
     loss_weight: NonNegativeFloat = 1.0
 
 
@@ -124,7 +124,7 @@ class Thresholds(Section):
     """What turns scores into a set of types."""
 
     theta_c: Share = 0.01
-    theta_s: Share = 0.1
+    theta_s: Share = 0.02
     decision: Share = 0.25
 
 
@@ -133,8 +133,8 @@ class TuneConfig(Section):
 
     trials: PositiveInt = 60
     theta_c: tuple[PositiveFloat, Share] = (0.001, 0.3)
-    theta_s: tuple[PositiveFloat, Share] = (0.01, 0.8)
-    decision: tuple[PositiveFloat, Share] = (0.1, 0.6)
+    theta_s: tuple[PositiveFloat, Share] = (0.002, 0.5)
+    decision: tuple[PositiveFloat, Share] = (0.15, 0.45)
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:

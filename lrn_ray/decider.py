@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from lrn_ray.config import Section, Thresholds
-from lrn_ray.evidence import Evidence
+from lrn_ray.evidence import CUE_KINDS, Evidence
 from lrn_ray.labels import LabelSet
 from lrn_ray.metrics import macro
 from lrn_ray.records import EntityType, Record
@@ -15,7 +15,7 @@ from lrn_ray.records import EntityType, Record
 _PRIOR_WEIGHTS = {"readout": 0.5, "decoder": 0.5, "context": 0.5, "entity": 0.5}
 _PRIOR_STRENGTH = 3.0
 _NEWTON_STEPS = 25
-_DECISIONS = np.arange(0.05, 0.705, 0.01).round(2)
+_DECISIONS = np.arange(0.1, 0.505, 0.01).round(2)
 
 
 class Decider(Section):
@@ -125,12 +125,21 @@ def _features(evidence: Evidence, labels: LabelSet, thresholds: Thresholds) -> d
         for name, values in induced.items()
         for factor in ("count", "unseen", "readout")
     }
-    return features | induced | scaled
+    shares = {f"with_{kind}": evidence.association[..., column] for column, kind in enumerate(CUE_KINDS)}
+    roots = {f"{name}_root": np.sqrt(values) for name, values in shares.items()}
+    rarity = {f"readout*{factor}": readout * features[factor] for factor in ("count", "unseen")}
+    return features | induced | scaled | shares | roots | rarity
 
 
 def _kept(scores: np.ndarray, decision: float) -> np.ndarray:
-    """Labels over the threshold, and always the top one."""
-    kept: np.ndarray = scores > decision
+    """Labels over their mention's threshold, and always the top one.
+
+    A label raises a set's expected F1 if its score is over half of that F1. So the threshold is `decision` where
+    the best set's expected F1 is one half, and moves in proportion to it.
+    """
+    ranked = -np.sort(-scores, 1)
+    expected_f1 = 2 * ranked.cumsum(1) / (np.arange(1, scores.shape[1] + 1) + ranked.sum(1, keepdims=True))
+    kept: np.ndarray = scores > 2 * decision * expected_f1.max(1, keepdims=True)
     kept[np.arange(len(scores)), scores.argmax(1)] = True
     return kept
 

@@ -46,7 +46,7 @@ class Epochs:
         if checkpoint:
             network = load_network(checkpoint / MODEL, Description.load(checkpoint / MODEL))
         else:
-            network = LabelReasoningNetwork.untrained(config.model, config.attributes, labels)
+            network = LabelReasoningNetwork.untrained(config.model, config.attributes, labels, self._shuffled(0))
         device = pick_device(config.compute)
         network.to(device).eval().encoder_dtype = pick_dtype(config.compute.precision, device)
         if not checkpoint:

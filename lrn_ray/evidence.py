@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+CUE_KINDS = ("context", "entity", "mention", "labels")
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -21,6 +23,10 @@ class Evidence:
     """The decoder's probability."""
     step: np.ndarray
     """Place in the decoder's chain, from 1; 0 if not in it."""
+
+    # [mentions, shortlist, CUE_KINDS]
+    association: np.ndarray
+    """How often the label went with this mention's cues in training."""
 
     # [mentions, attributes]
     probability: np.ndarray

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub.errors import HFValidationError
@@ -35,6 +36,16 @@ def fetch_model(name: str, revision: str | None = None) -> tuple[Path, str | Non
     if not any(folder.glob("model*.safetensors")):
         raise InputError(f"{name} has no safetensors weights; pickled weights are not loaded")
     return folder, folder.name
+
+
+def load_tokenizer(folder: Path, **options: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder, **options)
+    # Without its files, transformers makes a tokenizer that knows no word, and says nothing.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{folder} lacks its tokenizer's vocabulary")
+    return tokenizer
 
 
 @contextmanager

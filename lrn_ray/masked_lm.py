@@ -11,7 +11,7 @@ import transformers
 from torch import Tensor, nn
 
 from lrn_ray.errors import InputError
-from lrn_ray.hub import fetch_model, quietly
+from lrn_ray.hub import fetch_model, load_tokenizer, quietly
 from lrn_ray.templates import Prompt, PromptWriter
 
 FAMILIES = ("bert", "roberta", "xlm-roberta", "modernbert")
@@ -100,7 +100,7 @@ class MaskedLM(nn.Module):
         family = transformers.AutoConfig.from_pretrained(folder).model_type
         if family not in FAMILIES:
             raise InputError(f"{name} is a {family} model; use one of: {', '.join(FAMILIES)}")
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        self.tokenizer = load_tokenizer(folder)
         self.net: Any
         self.net, report = transformers.AutoModelForMaskedLM.from_pretrained(
             folder, dtype=dtype, attn_implementation="lrn_packed", use_safetensors=True, output_loading_info=True

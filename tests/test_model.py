@@ -6,32 +6,44 @@ import pytest
 import torch
 
 from lrn_ray import InputError
+from lrn_ray.attributes import Example
 from lrn_ray.config import Thresholds
-from lrn_ray.decider import DevScores
+from lrn_ray.decider import DevScores, induction
+from lrn_ray.labels import LabelSet
+from lrn_ray.model.associations import Associations
 from lrn_ray.model.decoder import Deduction
 from lrn_ray.model.network import LabelReasoningNetwork
 from lrn_ray.model.vectors import GloveVectors
+from lrn_ray.records import Record
 from lrn_ray.training import Trainer
 
 
-def build(config, labels, **changes):
+def build(config, labels, training=(), **changes):
     torch.manual_seed(0)
-    return LabelReasoningNetwork.untrained(config.model.model_copy(update=changes), config.attributes, labels).eval()
+    return LabelReasoningNetwork.untrained(
+        config.model.model_copy(update=changes), config.attributes, labels, training
+    ).eval()
 
 
 @pytest.fixture(scope="module")
-def network(config, labels):
-    return build(config, labels)
+def network(config, labels, examples):
+    return build(config, labels, examples)
 
 
 def test_each_family_learns_a_few_mentions(config, labels, examples, masked_lm):
-    network, batch = build(config, labels, encoder=masked_lm), examples[::29]
+    # Random vectors all look alike, so only the same word gets an edge.
+    graph = config.model.graph.model_copy(update={"min_cosine": 0.99})
+    network, batch = build(config, labels, encoder=masked_lm, graph=graph), examples[::29]
     network.centre(batch)
     trainer = Trainer(network, config.train.model_copy(update={"reasoning_rate": 1e-2}), 80)
     losses = [trainer.step(batch) for _ in range(80)]
     assert losses[-1] < losses[0] / 2
     dev = DevScores(network.score(batch), [example.record for example in batch], labels)
     assert dev.fit_with_best_decision(Thresholds())[1] > 90
+    # Induction must stay alive, and favour the gold labels.
+    induced = induction(dev.evidence, Thresholds(theta_c=0, theta_s=0)).sum(0)
+    assert induced[dev.is_gold].max() > 0.5
+    assert induced[dev.is_gold].mean() > 2 * induced[~dev.is_gold].mean()
 
 
 def test_every_trained_parameter_gets_a_gradient(config, labels, examples):
@@ -91,7 +103,7 @@ def test_an_attribute_that_is_a_label_has_an_edge_to_it(network, labels, example
     evidence = network.score([example])
     slot = evidence.is_entity[0].argmax()
     assert labels.names[evidence.label[0, evidence.edge_target[0, slot, 0]]] == "governor"
-    assert evidence.edge_weight[0, slot, 0] == pytest.approx(1)
+    assert evidence.edge_weight[0, slot, 0] == pytest.approx(1, abs=1e-4)
 
 
 def test_glove_vectors_survive_saving(tmp_path):
@@ -111,10 +123,28 @@ def test_a_glove_file_gives_the_graph_its_edges(config, labels, examples, tmp_pa
         for label, weight in zip(graphs.labels[0, slot], graphs.weights[0, slot].tolist(), strict=True)
         if weight
     }
-    assert edges == pytest.approx({"governor": 1, "mayor": 0.8}, abs=1e-3)
+    assert edges == pytest.approx({"governor": 1, "mayor": 0.5}, abs=2e-3)
 
 
 def test_a_damaged_glove_file_is_named(tmp_path):
     (tmp_path / "glove.txt").write_text("the 1 0\nof 1\n")
     with pytest.raises(InputError, match=r"glove\.txt:2: expected a word and 2 numbers"):
         GloveVectors.read(tmp_path / "glove.txt")
+
+
+def test_associations_are_smoothed_shares_of_the_training_rows(tmp_path):
+    def example(mention, labels, context, entity):
+        return Example(Record("", mention, 0, len(mention), labels), context, entity)
+
+    labels = LabelSet(("person", "agent", "city"), (2, 1, 1))
+    training = [
+        example("FBI agents", ("person", "agent"), {"officer": 0.25}, ["fbi", "agent"]),
+        example("She", ("person",), {"officer": 1.0}, []),
+        example("Rome", ("city",), {}, ["rome"]),
+    ]
+    Associations.count(training, labels).save(tmp_path / "counts")
+    assert b"rome" not in (tmp_path / "counts").read_bytes().lower()
+    query = example("she", None, {"officer": 0.5}, ["agent", "new"])
+    shares = Associations.load(tmp_path / "counts", labels)([query], np.array([[1, 0]]), np.array([[0.0, 0.9]]))
+    # By context, entity, mention and other labels: for "agent", then for "person".
+    np.testing.assert_allclose(shares[0], [[0.5 / 2.5, 0.25, 0, 1 / 3], [1.5 / 2.5, 0.25, 0.5, 0]], atol=1e-6)

@@ -13,10 +13,12 @@ from lrn_ray.hardware import pick_device, pick_dtype, prefers_int8
 from lrn_ray.int8 import quantize
 from lrn_ray.masked_lm import MaskedLM, Packed, batches_by_length
 from lrn_ray.records import Record
+from lrn_ray.shards import chunks
 from lrn_ray.templates import tidy
 
 # Word pieces read for each attribute kept: stop words drop out, and plurals fold into singulars.
 PIECES_PER_ATTRIBUTE = 3
+_HEAD_ROWS = 128
 
 Fill = list[tuple[int, float]]
 
@@ -50,10 +52,13 @@ class AttributeExtractor:
     def fill(self, template: str, records: Sequence[Record]) -> list[Fill]:
         """For each record, the likeliest word pieces at the mask and their probabilities."""
         prompts = self._writer.write(template, records)
+        batches = list(batches_by_length(prompts, self._device))
+        states = [self._lm.focus_states(Packed.of([prompts[row] for row in rows], self._device)) for rows in batches]
         fills: list[Fill] = [[] for _ in records]
-        for indices in batches_by_length(prompts, self._device):
-            packed = Packed.of([prompts[index] for index in indices], self._device)
-            logits = self._lm.vocabulary(self._lm.transform(self._lm.focus_states(packed)))
+        order = [row for rows in batches for row in rows]
+        # The head is large and sees one token a prompt, so it gets larger batches than the encoder.
+        for indices, focus in zip(chunks(order, _HEAD_ROWS), torch.cat(states).split(_HEAD_ROWS), strict=True):
+            logits = self._lm.vocabulary(self._lm.transform(focus))
             top = logits.float().softmax(-1).topk(min(self._config.top_k * PIECES_PER_ATTRIBUTE, logits.shape[1]))
             for index, pieces, probabilities in zip(indices, top.indices.tolist(), top.values.tolist(), strict=True):
                 fills[index] = list(zip(pieces, probabilities, strict=True))

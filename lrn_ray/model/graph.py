@@ -13,6 +13,7 @@ from lrn_ray.labels import LabelSet
 from lrn_ray.model.vectors import WordVectors
 
 MAX_ENTITY_ATTRIBUTES = 6
+_SHARPNESS = 6
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,11 @@ class LocalGraphs:
     vectors: Tensor  # [mentions, attributes, size]
     probabilities: Tensor  # [mentions, attributes]; 1 for entity attributes, 0 for padding
     labels: Tensor  # [mentions, attributes, neighbours]
-    weights: Tensor  # like `labels`: the cosine, or 0 where there is no edge
+    weights: Tensor  # like `labels`: rises from 0 at `min_cosine` to 1 for the same word
 
 
 class AttributeGraph(nn.Module):
-    """Edges are cosines of fixed word vectors; only the activation of attributes is learned."""
+    """Edges come from the cosines of fixed word vectors; only the activation of attributes is learned."""
 
     label_vectors: Tensor
 
@@ -42,10 +43,6 @@ class AttributeGraph(nn.Module):
         self.attribute_projection = nn.Linear(vectors.size, vectors.size, bias=False)
         self.kind = nn.Parameter(torch.zeros(2, vectors.size))
         nn.init.eye_(self.attribute_projection.weight)
-        with torch.no_grad():
-            # A shared direction starts every cosine above zero, where the ReLU passes gradients.
-            self.kind.add_(0.3 * vectors.size**-0.5)
-            self.state_projection.bias.add_(0.3)
 
     def build(self, examples: Sequence[Example]) -> LocalGraphs:
         words = {"": 0}
@@ -60,7 +57,7 @@ class AttributeGraph(nn.Module):
         device = self.label_vectors.device
         vectors, slots = self.vectors(list(words)).to(device), slots.to(device)
         nearest = (vectors @ self.label_vectors.T).topk(min(self._config.neighbours, len(self.label_vectors)))
-        weights = nearest.values * (nearest.values >= self._config.min_cosine)
+        weights = ((nearest.values - self._config.min_cosine) / (1 - self._config.min_cosine)).clamp(0, 1)
         weights[0] = 0
         return LocalGraphs(vectors[slots], probabilities.to(device), nearest.indices[slots], weights[slots])
 
@@ -69,7 +66,8 @@ class AttributeGraph(nn.Module):
         is_entity = torch.arange(graphs.vectors.shape[1], device=states.device) >= self.context_slots
         attributes = F.normalize(self.attribute_projection(graphs.vectors) + self.kind[is_entity.long()], dim=-1)
         cosines = attributes @ F.normalize(self.state_projection(states), dim=-1).transpose(1, 2)
-        return (cosines.relu() * reached[:, None]).amax(-1)
+        # The paper has a ReLU. Most edges lead to wrong labels, so all activations sink below it and stay dead.
+        return (torch.sigmoid(_SHARPNESS * cosines - 1) * reached[:, None]).amax(-1)
 
 
 def graph_loss(graphs: LocalGraphs, activations: Tensor, gold: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
 """The one model class: encoder, read-out, deductive decoder and inductive graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import expit
 from torch import Tensor, nn
 
 from lrn_ray.attributes import Example
@@ -12,6 +13,7 @@ from lrn_ray.config import AttributeConfig, ModelConfig
 from lrn_ray.evidence import Evidence
 from lrn_ray.labels import LabelSet
 from lrn_ray.masked_lm import MaskedLM, Packed, batches_by_length
+from lrn_ray.model.associations import Associations
 from lrn_ray.model.decoder import Decoder, Deduction
 from lrn_ray.model.graph import AttributeGraph, graph_loss
 from lrn_ray.model.readout import Readout
@@ -34,10 +36,11 @@ class LabelReasoningNetwork(nn.Module):
         labels: LabelSet,
         encoder: MaskedLM,
         vectors: WordVectors,
+        associations: Associations,
     ) -> None:
         super().__init__()
         self.config, self.attributes, self.labels = config, attributes, labels
-        self.encoder = encoder
+        self.encoder, self.associations = encoder, associations
         self.encoder_dtype = torch.float32
         self._writer = encoder.prompt_writer(config.max_tokens)
         self.readout = Readout(encoder, self._writer, labels, vectors.size)
@@ -45,10 +48,12 @@ class LabelReasoningNetwork(nn.Module):
         self.graph = AttributeGraph(config.graph, vectors, labels, config.decoder.hidden_size, attributes.top_k)
 
     @classmethod
-    def untrained(cls, config: ModelConfig, attributes: AttributeConfig, labels: LabelSet) -> "LabelReasoningNetwork":
+    def untrained(
+        cls, config: ModelConfig, attributes: AttributeConfig, labels: LabelSet, training: Iterable[Example]
+    ) -> "LabelReasoningNetwork":
         encoder = MaskedLM(config.encoder, config.revision)
         vectors = fetch_vectors(config.graph)
-        network = cls(config, attributes, labels, encoder, vectors)
+        network = cls(config, attributes, labels, encoder, vectors, Associations.count(training, labels))
         network.graph.label_vectors = vectors(labels.phrases)
         network.readout.fit_bridge(encoder, vectors)
         return network
@@ -97,7 +102,9 @@ class LabelReasoningNetwork(nn.Module):
         prompts = self._prompts(examples)
         vectors = self._label_vectors()
         batches = list(batches_by_length(prompts, self.device))
-        parts = [self._score([examples[i] for i in rows], [prompts[i] for i in rows], vectors) for rows in batches]
+        # Autocast keeps its bf16 copies of the weights until its outermost block ends.
+        with torch.autocast(self.device.type, enabled=False):
+            parts = [self._score([examples[i] for i in rows], [prompts[i] for i in rows], vectors) for rows in batches]
         return Evidence.concatenate(parts)[np.argsort(np.concatenate(batches))]
 
     def _score(self, examples: Sequence[Example], prompts: Sequence[Prompt], vectors: Tensor) -> Evidence:
@@ -131,7 +138,8 @@ class LabelReasoningNetwork(nn.Module):
             .int(),
             "edge_weight": graphs.weights,
         }
-        return Evidence(**{name: array.cpu().numpy() for name, array in arrays.items()})
+        found = {name: array.cpu().numpy() for name, array in arrays.items()}
+        return Evidence(**found, association=self.associations(examples, found["label"], expit(found["logit"])))
 
     def _label_vectors(self) -> Tensor:
         return self.readout.label_vectors(self.graph.label_vectors)

@@ -16,7 +16,7 @@ from torch import Tensor
 from lrn_ray.config import GraphConfig
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_lines
-from lrn_ray.hub import fetch_model, quietly
+from lrn_ray.hub import fetch_model, load_tokenizer, quietly
 from lrn_ray.shards import chunks
 
 _UNKNOWN = "<unknown word>"
@@ -47,7 +47,7 @@ class EncoderVectors:
 
     @quietly()
     def __init__(self, folder: Path) -> None:
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+        self._tokenizer = load_tokenizer(folder, split_special_tokens=True)
         self._model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32, use_safetensors=True)
         self._known: dict[str, Tensor] = {}
         self.size: int = self._model.config.hidden_size

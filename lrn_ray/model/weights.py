@@ -6,27 +6,31 @@ from safetensors.torch import load_file, save_file
 
 from lrn_ray.errors import InputError
 from lrn_ray.masked_lm import MaskedLM
+from lrn_ray.model.associations import Associations
 from lrn_ray.model.description import Description
 from lrn_ray.model.network import LabelReasoningNetwork
 from lrn_ray.model.vectors import load_vectors
 
+_ASSOCIATIONS = "associations.safetensors"
 _REASONING = "reasoning.safetensors"
 
 
 def save_network(network: LabelReasoningNetwork, folder: Path) -> None:
     network.encoder.save(folder / "encoder")
     network.graph.vectors.save(folder / "vectors")
+    network.associations.save(folder / _ASSOCIATIONS)
     weights = {name: tensor for name, tensor in network.state_dict().items() if not name.startswith("encoder.")}
     save_file(weights, folder / _REASONING)
 
 
 def load_network(folder: Path, description: Description) -> LabelReasoningNetwork:
     try:
-        encoder, vectors = (
-            MaskedLM(str((folder / "encoder").resolve(strict=True))),
-            load_vectors(description.model.graph, folder / "vectors"),
+        encoder = MaskedLM(str((folder / "encoder").resolve(strict=True)))
+        vectors = load_vectors(description.model.graph, (folder / "vectors").resolve(strict=True))
+        associations = Associations.load(folder / _ASSOCIATIONS, description.labels)
+        network = LabelReasoningNetwork(
+            description.model, description.attributes, description.labels, encoder, vectors, associations
         )
-        network = LabelReasoningNetwork(description.model, description.attributes, description.labels, encoder, vectors)
         encoder_weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
         network.load_state_dict(encoder_weights | load_file(folder / _REASONING))
     except Exception as error:  # tokenizers raises nothing narrower

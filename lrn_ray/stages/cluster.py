@@ -33,6 +33,11 @@ _EMBEDDED = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     # By default workers yield to every other program, and crawl on a busy laptop.
     "RAY_worker_niceness": "0",
+    # Nothing reads these on one machine, and they take time from the work.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     # Other users of this machine can reach loopback too.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
