@@ -63,7 +63,7 @@ class AttributeConfig(Section):
         "{left} {mention} and any other {mask} {right}",
     )
     top_k: Annotated[int, Field(ge=1, le=100)] = 10
-    max_tokens: Annotated[int, Field(ge=16)] = 128
+    max_tokens: Annotated[int, Field(ge=16)] = 64
     lemmatizer: Literal["simplemma", "stanza"] = "simplemma"
     stanza_dir: str | None = None
     language: str = "en"

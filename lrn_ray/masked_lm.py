@@ -169,7 +169,7 @@ class MaskedLM(nn.Module):
 
 def batches_by_length(prompts: Sequence[Prompt], device: torch.device) -> Iterator[list[int]]:
     """Indices of prompts of like length: enough to fill a GPU, or few enough for a CPU's cache."""
-    budget = 32768 if device.type == "cuda" else 1024
+    budget = 32768 if device.type == "cuda" else 768
     batch: list[int] = []
     for index in sorted(range(len(prompts)), key=lambda index: len(prompts[index].ids)):
         if batch and (len(batch) + 1) * len(prompts[index].ids) > budget:
