@@ -28,7 +28,10 @@ TEMPLATE_FIELDS = ("left", "mention", "right", "head", "mask")
 
 
 def _check_template(template: str) -> str:
-    fields = [name for _, name, _, _ in Formatter().parse(template) if name is not None]
+    parts = [part for part in Formatter().parse(template) if part[1] is not None]
+    fields = [str(name) for _, name, _, _ in parts]
+    if any(spec or conversion for _, _, spec, conversion in parts) or "{{mask}}" in template:
+        raise ValueError("write each field plainly, as {mention}")
     if unknown := set(fields) - set(TEMPLATE_FIELDS):
         raise ValueError(f"unknown field {{{min(unknown)}}}; use {', '.join(TEMPLATE_FIELDS)}")
     if repeated := [name for name in ("left", "right", "mask") if fields.count(name) > 1]:

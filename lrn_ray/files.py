@@ -34,6 +34,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """A path to make a file or folder at. It takes the target's place if the block succeeds."""
+    target = target.resolve()  # write through a link, not over it
     target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, as a rename cannot cross file systems. Parquet readers skip dotted names.
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}")

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,7 +20,9 @@ def write_predictions(tables: Iterable[pa.Table], out: Path | None) -> None:
     if out is None:
         _write_lines(tables, sys.stdout.buffer)
         return
-    with staged(out) as draft, draft.open("wb") as file:
+    # A pipe or a device, such as /dev/null, must be written to and not replaced.
+    is_stream = out.exists() and not out.is_file()
+    with nullcontext(out) if is_stream else staged(out) as draft, draft.open("wb") as file:
         if is_parquet(out):
             with pq.ParquetWriter(file, PREDICTIONS) as writer:
                 for table in tables:

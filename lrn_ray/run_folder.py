@@ -81,7 +81,7 @@ class RunFolder:
                     "choose another --out, or delete this one"
                 )
             shutil.rmtree(self.checkpoints, ignore_errors=True)
-        if changed or old["config"]["tune"] != new["config"]["tune"]:
+        if not self.model.exists() or old["config"]["tune"] != new["config"]["tune"]:
             self.trials.unlink(missing_ok=True)
         if not self.trials.exists() or old["sha256"] != new["sha256"]:
             self.metrics.unlink(missing_ok=True)

@@ -22,6 +22,7 @@ def test_overrides_beat_the_recipe(tmp_path):
         ("train.epochs", "expected key=value"),
         ("model.prompt={mention}", "needs a {mask}"),
         ("model.prompt={mask} {text}", "unknown field {text}"),
+        ("model.prompt={mask} {left!r}", "write each field plainly"),
         ("tune.decision=[0.5, 0.2]", r"must be \[low, high\]"),
     ],
 )

@@ -143,6 +143,9 @@ def test_preprocess_writes_every_row_in_order(masked_lms, tmp_path):
     assert rows[0]["entity_attributes"] == ["fbi", "agent"]
     assert len(rows[0]["context_attributes"]) == 10 and 0 < rows[0]["context_attributes"][0]["probability"] < 1
     assert sorted(tmp_path.iterdir()) == [source, tmp_path / "out"]
+    (tmp_path / "out/notes.txt").touch()
+    other = f"--set=attributes.masked_lm={masked_lms['roberta']}"
+    assert "would delete notes.txt" in lrn("preprocess", source, "--out", tmp_path / "out", other, code=2).stderr
 
 
 def test_a_fault_in_an_actor_is_named_and_leaves_nothing(masked_lms, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from helpers import assert_same_types, lrn, read_lines, write_lines
 
 from lrn_ray import EntityTyper, InputError
 from lrn_ray.datasets import SAMPLE
+from lrn_ray.output import write_predictions
+from lrn_ray.shards import predictions_table
 
 TEXTS = [
     "They were arrested by [[FBI agents]].",
@@ -137,3 +140,13 @@ assert not {"ray", "torch", "transformers"} & set(sys.modules)
     assert (
         "predict" in subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
     )
+
+
+def test_output_goes_through_a_link_or_a_pipe(typer, tmp_path):
+    tables = [predictions_table(typer.predict(TEXTS[0]))]
+    (tmp_path / "link").symlink_to(tmp_path / "file")
+    write_predictions(tables, tmp_path / "link")
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        write_predictions(tables, tmp_path / "pipe")
+        assert pipe.read() == (tmp_path / "file").read_text()

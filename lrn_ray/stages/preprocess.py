@@ -11,7 +11,7 @@ from lrn_ray.config import AttributeConfig, ComputeConfig
 from lrn_ray.errors import InputError
 from lrn_ray.files import digest, fingerprint, read_versioned, refuse_foreign, staged, write_json
 from lrn_ray.records import Record
-from lrn_ray.shards import examples_table, records_from, write_record_shards
+from lrn_ray.shards import examples_table, records_from, shards_in, write_record_shards
 from lrn_ray.stages.cluster import Cluster
 from lrn_ray.stages.mapping import Transform, map_shards
 
@@ -45,6 +45,8 @@ def preprocess(cluster: Cluster, jobs: Iterable[Job], config: AttributeConfig, c
             }
             if (job.out / MANIFEST).exists() and read_versioned(job.out / MANIFEST, FORMAT_VERSION) == manifest:
                 continue
+            if others := set(job.out.glob("[!.]*")) - {job.out / MANIFEST, *shards_in(job.out)}:
+                raise InputError(f"replacing the attributes in {job.out} would delete {min(others).name}; move it")
             out = job.out.resolve()
             work = out.with_name(f".{out.name}.partial-{fingerprint(manifest)}")
             pending[work] = (out, manifest)
