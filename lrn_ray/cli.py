@@ -56,7 +56,7 @@ def run(
     config, folder = load_config(recipe, settings or ()), RunFolder(out)
     run_until("evaluate", config, data, folder, address)
     metrics = read_json(folder.metrics)
-    print_scores(metrics["dev"], "dev (scores and thresholds were fitted on it)")
+    print_scores(metrics["dev"], "dev (calibration was fitted on it)")
     if "test" in metrics:
         print_scores(metrics["test"], "test")
     console.print(f"The model is in {out / 'model'}, and the report in {out / folder.report.name}")

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
+from functools import partial
 
 import psutil
 import pyarrow.parquet as pq
@@ -111,8 +112,11 @@ def test_two_workers_take_the_same_steps_as_one(recipe, finished_run, tmp_path):
 
 def test_an_interrupted_run_leaves_no_process_and_resumes_to_the_same_model(recipe, tmp_path):
     arguments = ["train", str(recipe), "--set", "train.epochs=6", "--out"]
-    with subprocess.Popen([*LRN, *arguments, tmp_path / "stopped"], stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if line.startswith("Epoch 1"))
+    # A shell's background job, such as CI, passes on an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command = [*LRN, *arguments, tmp_path / "stopped"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
+        next(line for line in process.stderr if line.startswith("Epoch 3"))
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130

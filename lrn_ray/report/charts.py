@@ -64,7 +64,9 @@ def learning(history: Sequence[dict[str, Any]]) -> go.Figure:
     ends = np.cumsum([len(epoch["losses"]) for epoch in history])
     dev = go.Scatter(name="dev F1", x=ends, y=[epoch["dev_f1"] for epoch in history], yaxis="y2", mode="lines+markers")
     figure = _figure("Learning curves", "step", "loss", loss, dev)
-    return figure.update_layout(yaxis2={"title": "F1", "overlaying": "y", "side": "right", "showgrid": False})
+    return figure.update_layout(
+        yaxis2={"title": "F1", "overlaying": "y", "side": "right", "showgrid": False, "range": [0, 100]}
+    )
 
 
 def calibration(scores: np.ndarray, is_gold: np.ndarray) -> go.Figure:
@@ -123,7 +125,7 @@ def cooccurrence(gold: Sequence[Collection[str]], predicted: Sequence[Collection
         present = np.array([[name in row for name in names] for row in rows], dtype=float)
         shares = present.T @ present / present.sum(0).clip(min=1)[:, None]
         heat = go.Heatmap(x=shown, y=shown, z=shares, zmin=0, zmax=1, colorscale="Blues")
-        figure = _figure(f"{title} labels on dev: how often a row's has a column's beside it", None, None, heat)
+        figure = _figure(f"{title} labels on dev: P(column | row)", None, None, heat)
         figures.append(
             figure.update_layout(height=520)
             .update_xaxes(type="category", dtick=1)

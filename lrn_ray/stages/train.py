@@ -130,11 +130,9 @@ class _FileRendezvous(Backend):
         descriptor, store = tempfile.mkstemp(prefix="lrn-group-")
         os.close(descriptor)
         backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
-        join = torch.distributed.init_process_group
         size = len(worker_group)
-        ray.get(
-            [
-                worker_group.execute_single_async(rank, join, backend, f"file://{store}", rank=rank, world_size=size)
-                for rank in range(size)
-            ]
-        )
+        ray.get([worker_group.execute_single_async(rank, _join, backend, store, rank, size) for rank in range(size)])
+
+
+def _join(backend: str, store: str, rank: int, size: int) -> None:
+    torch.distributed.init_process_group(backend, f"file://{store}", rank=rank, world_size=size)
