@@ -7,7 +7,7 @@ from typing import Any
 
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_lines
-from lrn_ray.records import Record, parse_id, parse_labels, parse_record
+from lrn_ray.records import Record, parse_id, parse_labels, parse_offsets, parse_record
 
 Fields = dict[str, Any]
 
@@ -126,9 +126,7 @@ def _from_ren(fields: Fields) -> Iterator[Fields]:
         raise InputError("mentions must be a list of objects")
     for mention in mentions:
         mention = _fold_keys(mention, "mentions")
-        start, end = mention.get("start"), mention.get("end")
-        if type(start) is not int or type(end) is not int:
-            raise InputError("each mention needs whole numbers for start and end")
+        start, end = parse_offsets(mention)
         if not 0 <= start <= end <= len(tokens):
             raise InputError(f"the span {start}:{end} is out of range for {len(tokens)} tokens")
         span = _join(tokens[:start], " ".join(tokens[start:end]), tokens[end:])

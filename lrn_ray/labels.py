@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_lines
+from lrn_ray.records import clean_label
 
 # SHA-256 of the first 130 names in Ultra-Fine's types.txt, which is not ours to ship.
 _ULTRAFINE_DIGEST = "0283676830e53dbef09835d5489db327d87e0856b8b0fa7259fb6bed908afbb6"
@@ -51,7 +52,7 @@ def phrase(label: str) -> str:
 
 def read_label_names(path: Path) -> list[str]:
     """One label a line. Blank lines and repeats are dropped."""
-    names = list(dict.fromkeys(line.strip() for _, line in read_lines(path) if line.strip()))
+    names = list(dict.fromkeys(clean_label(line) for _, line in read_lines(path) if line.strip()))
     if not names:
         raise InputError(f"{path}: no labels in the file")
     return names

@@ -1,8 +1,10 @@
 """Mentions going in and predictions coming out."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from numbers import Real
 from typing import Any, Literal
 
 from lrn_ray.errors import InputError
@@ -79,16 +81,29 @@ def parse_id(value: Any, default: str) -> str:
     return str(value) if type(value) is int else _string(value, "id")
 
 
+def parse_offsets(fields: Mapping[str, Any]) -> tuple[int, int]:
+    """`start` and `end`. Data frames hand over 22 as 22.0, or as NumPy's own integer."""
+    offsets: list[Any] = [fields.get("start"), fields.get("end")]
+    if any(isinstance(offset, bool) or not isinstance(offset, Real) or offset % 1 for offset in offsets):
+        raise InputError("start and end must both be whole numbers, without quotes")
+    return int(offsets[0]), int(offsets[1])
+
+
 def parse_labels(value: Any) -> tuple[str, ...] | None:
     """Labels without repeats or surrounding spaces, in their given order."""
     if value is None:
         return None
     if not isinstance(value, list | tuple):
         raise InputError('labels must be a list, such as ["person", "artist"]')
-    labels = tuple(dict.fromkeys(_string(label, "a label").strip() for label in value))
+    labels = tuple(dict.fromkeys(clean_label(_string(label, "a label")) for label in value))
     if "" in labels:
         raise InputError("a label is empty")
     return labels
+
+
+def clean_label(label: str) -> str:
+    """One spelling for labels that look the same."""
+    return unicodedata.normalize("NFC", label.strip())
 
 
 def _string(value: Any, name: str) -> str:
@@ -101,10 +116,9 @@ def _string(value: Any, name: str) -> str:
 
 def _locate(fields: Mapping[str, Any]) -> tuple[str, int, int]:
     text = _string(fields.get("text"), "text")
-    start, end, mention = fields.get("start"), fields.get("end"), fields.get("mention")
-    if start is not None or end is not None:
-        if type(start) is not int or type(end) is not int:
-            raise InputError("start and end must both be whole numbers")
+    mention = fields.get("mention")
+    if fields.get("start") is not None or fields.get("end") is not None:
+        start, end = parse_offsets(fields)
         if mention is not None and mention != text[start:end]:
             raise InputError(
                 f"the span {start}:{end} is {text[start:end][:80]!r}, not the given mention; "

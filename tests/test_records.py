@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ def parse(**fields):
 def test_offsets_mention_and_marks_agree():
     by_offsets = parse(text=TEXT, start=22, end=32)
     assert by_offsets.mention == "FBI agents"
+    assert parse(text=TEXT, start=22.0, end=np.int64(32)) == by_offsets
     assert parse(text=TEXT, mention="FBI agents") == by_offsets
     assert parse(text="They were arrested by [[FBI agents]].") == by_offsets
 
@@ -47,6 +49,7 @@ def test_ids_stay_strings_and_labels_lose_repeats():
     assert parse(text="[[a]]", id="007").id == "007"
     assert parse(text="[[a]]", id=7).id == "7"
     assert parse(text="[[a]]", labels=["b", " a", "b"]).labels == ("b", "a")
+    assert parse(text="[[a]]", labels=["cafe\u0301", "caf\u00e9"]).labels == ("caf\u00e9",)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +64,8 @@ def test_ids_stay_strings_and_labels_lose_repeats():
         ({"text": TEXT, "start": 9, "end": 3}, "out of range"),
         ({"text": TEXT, "start": True, "end": 3}, "whole numbers"),
         ({"text": TEXT, "start": 0}, "whole numbers"),
+        ({"text": TEXT, "start": 0.5, "end": 3}, "whole numbers"),
+        ({"text": TEXT, "start": 0, "end": float("inf")}, "whole numbers"),
         ({"text": TEXT, "start": 0, "end": 4, "mention": "FBI"}, "not the given mention"),
         ({"text": TEXT, "mention": "CIA"}, "not in the text"),
         ({"text": "he said he left", "mention": "he"}, "more than once"),

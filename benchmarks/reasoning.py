@@ -1,0 +1,32 @@
+"""Dev F1 of a finished run with one kind of evidence withheld and the decider refitted. Nothing is retrained.
+
+python benchmarks/reasoning.py RUN
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from lrn_ray.decider import DevScores
+from lrn_ray.evidence import Evidence
+from lrn_ray.model.description import Description
+from lrn_ray.run_folder import RunFolder
+from lrn_ray.shards import read_examples
+
+WITHHELD = {"nothing": (), "graph": ("activation",), "decoder": ("marginal", "step"), "associations": ("association",)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    run = RunFolder(parser.parse_args().run)
+    description, evidence = Description.load(run.model), Evidence.load(run.dev_scores)
+    records = [example.record for example in read_examples(run.shards("dev"))]
+    for name, arrays in WITHHELD.items():
+        rest = replace(evidence, **{array: 0 * getattr(evidence, array) for array in arrays})
+        _, f1 = DevScores(rest, records, description.labels).fit_with_best_decision(description.decider.thresholds)
+        print(f"{name:<14}{f1:.2f}")
+
+
+if __name__ == "__main__":
+    main()
