@@ -33,7 +33,7 @@ def tidy(text: str) -> str:
     return _SPLIT_OFF.sub("", _TREEBANK_TOKEN.sub(lambda match: _TREEBANK[match[0]], text))
 
 
-def plain_text_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
+def _plain_text_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
     """A copy that neither pads nor truncates, and reads `[MASK]` and the like as ordinary text."""
     tokenizer = Tokenizer.from_str(tokenizer.to_str())
     tokenizer.no_padding()
@@ -54,7 +54,7 @@ class PromptWriter:
     """Fills templates. Context is trimmed to `max_tokens` in all; the mention is never cut."""
 
     def __init__(self, tokenizer: Any, max_tokens: int, max_positions: int) -> None:
-        self._tokenizer = plain_text_tokenizer(tokenizer.backend_tokenizer)
+        self._tokenizer = _plain_text_tokenizer(tokenizer.backend_tokenizer)
         self._cls, self._sep, self._mask = tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.mask_token_id
         self._max_tokens = min(max_tokens, max_positions)
         self._max_positions = max_positions

@@ -25,7 +25,6 @@ class Readout(nn.Module):
 
     pieces: Tensor
     bridge: Tensor
-    is_split: Tensor
     form: Tensor
     counts: Tensor
     seen: Tensor
@@ -42,7 +41,6 @@ class Readout(nn.Module):
             "pieces", mean_rows(vocabulary.weight, pieces) - vocabulary.weight.detach().mean(0), persistent=False
         )
         self.register_buffer("bridge", torch.zeros(word_size + 1, encoder.hidden_size))
-        self.register_buffer("is_split", torch.tensor([len(ids) > 1 for ids in pieces])[:, None], persistent=False)
         self.register_buffer(
             "form", torch.cat([torch.tensor(form), mean_rows(bias[:, None], pieces)], 1), persistent=False
         )
@@ -71,7 +69,8 @@ class Readout(nn.Module):
     def label_vectors(self, word_vectors: Tensor) -> Tensor:
         if self._bridged is None:
             self._bridged = F.pad(word_vectors, (0, 1), value=1.0) @ self.bridge
-        mix = torch.where(self.is_split, self.mix[1], self.mix[0])
+        is_split = self.form[:, 1:2].bool()
+        mix = torch.where(is_split, self.mix[1], self.mix[0])
         return (mix[:, :1] * self.pieces + mix[:, 1:] * self._bridged).index_add(0, self.seen, self.offsets)
 
     def forward(self, summary: Tensor, label_vectors: Tensor, gold: Tensor | None = None) -> Tensor:
