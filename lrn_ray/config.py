@@ -49,6 +49,7 @@ Template = Annotated[str, AfterValidator(_check_template)]
 MaskedTemplate = Annotated[Template, AfterValidator(_check_mask)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["auto", "fp32", "bf16"]
+Rule = Literal["calibrated", "union", "cutoff"]
 
 
 class Section(BaseModel):
@@ -57,14 +58,23 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class DataConfig(Section):
+    """Which files of the data folder are read, if not `train.*` and the like, and which labels the model has."""
+
+    train: str | None = None
+    dev: str | None = None
+    test: str | None = None
+    types: str | None = None
+    label_set: Literal["given", "train", "all_splits"] = "given"
+
+
 class AttributeConfig(Section):
     """How attributes are extracted. A model keeps these, to extract alike when it predicts."""
 
     masked_lm: str = "google-bert/bert-base-uncased"
     revision: str | None = None
-    templates: Annotated[tuple[MaskedTemplate, ...], Field(min_length=1)] = (
-        "{left} {mention} and any other {mask} {right}",
-    )
+    templates: tuple[MaskedTemplate, ...] = ("{left} {mention} and any other {mask} {right}",)
+    entity: bool = True
     top_k: Annotated[int, Field(ge=1, le=100)] = 10
     max_tokens: Annotated[int, Field(ge=16)] = 64
     lemmatizer: Literal["simplemma", "stanza"] = "simplemma"
@@ -75,6 +85,10 @@ class AttributeConfig(Section):
 class DecoderConfig(Section):
     """Deductive reasoning."""
 
+    enabled: bool = True
+    premise_attention: bool = True
+    contextual_attention: bool = True
+    loss: Literal["set", "cross_entropy"] = "set"
     hidden_size: PositiveInt = 256
     label_embedding_size: PositiveInt = 100
     candidates: PositiveInt = 128
@@ -85,6 +99,9 @@ class DecoderConfig(Section):
 class GraphConfig(Section):
     """Inductive reasoning."""
 
+    enabled: bool = True
+    equations: Literal["smooth", "paper"] = "smooth"
+    synthetic_attributes: NonNegativeInt = 0
     vectors: str = "sentence-transformers/all-MiniLM-L6-v2"
     glove: str | None = None
     neighbours: PositiveInt = 3
@@ -97,10 +114,31 @@ class ModelConfig(Section):
 
     encoder: str = "answerdotai/ModernBERT-base"
     revision: str | None = None
-    prompt: MaskedTemplate = "{left} [ {mention} ] {right} {head} and any other {mask}."
+    prompt: Template = "{left} [ {mention} ] {right} {head} and any other {mask}."
     max_tokens: Annotated[int, Field(ge=16)] = 128
+    readout: Literal["names", "linear", "none"] = "names"
     decoder: DecoderConfig = DecoderConfig()
     graph: GraphConfig = GraphConfig()
+    rule: Rule = "calibrated"
+
+    @property
+    def has_mask(self) -> bool:
+        return "{mask}" in self.prompt
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if self.readout == "names" and not self.has_mask:
+            raise ValueError("the prompt needs a {mask}, unless readout is linear or none")
+        if self.readout == "none" and self.rule == "cutoff":
+            raise ValueError("the rule cutoff needs a readout")
+        needs_decoder = {
+            "graph.enabled": self.graph.enabled,
+            "the rule union": self.rule == "union",
+            "readout none": self.readout == "none",
+        }
+        if not self.decoder.enabled and any(needs_decoder.values()):
+            raise ValueError(f"{max(needs_decoder, key=needs_decoder.__getitem__)} needs decoder.enabled")
+        return self
 
 
 class TrainConfig(Section):
@@ -108,6 +146,7 @@ class TrainConfig(Section):
 
     seed: NonNegativeInt = 0
     epochs: PositiveInt = 2
+    score_every: PositiveInt = 1
     batch_size: PositiveInt = 16
     encoder_rate: NonNegativeFloat = 5e-5
     offset_rate: NonNegativeFloat = 2e-4
@@ -157,11 +196,13 @@ class ComputeConfig(Section):
     actors: PositiveInt | None = None
     shard_rows: PositiveInt = 500
     ray_from_rows: NonNegativeInt = 5000
+    checkpoint_steps: PositiveInt = 1000
 
 
 class Config(Section):
     """A whole recipe."""
 
+    data: DataConfig = DataConfig()
     attributes: AttributeConfig = AttributeConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()

@@ -2,6 +2,7 @@
 
 import hashlib
 import urllib.request
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from lrn_ray.config import DataConfig
 from lrn_ray.errors import InputError
 from lrn_ray.files import digest, staged
 from lrn_ray.formats import read_records
@@ -35,21 +37,24 @@ class Dataset:
 
     splits: dict[str, Path]
     types: Path | None
+    folder: Path
+    config: DataConfig
 
     @classmethod
-    def find(cls, name: str | None) -> "Dataset":
+    def find(cls, name: str | None, config: DataConfig | None = None) -> "Dataset":
+        config = config or DataConfig()
         folder = SAMPLE if name is None else Path(name).expanduser()
         if name == "ultrafine" and not folder.is_dir():
             folder = platformdirs.user_cache_path("lrn-ray") / name
             download(ULTRAFINE_URL, ULTRAFINE_SHA256, folder)
         if not folder.is_dir():
             raise InputError(f"{name}: --data takes a folder that holds train.* and dev.*, or the name ultrafine")
-        found = {stem: _only_file(folder, stem) for stem in ("train", "dev", "test", "types")}
+        found = {stem: _only_file(folder, stem, getattr(config, stem)) for stem in ("train", "dev", "test", "types")}
         for split in ("train", "dev"):
             if found[split] is None:
                 raise InputError(f"{folder}: no {split}.* file; a data folder needs train.* and dev.*")
         types = found.pop("types")
-        return cls({split: path for split, path in found.items() if path}, types)
+        return cls({split: path for split, path in found.items() if path}, types, folder, config)
 
     @cached_property
     def label_names(self) -> list[str] | None:
@@ -61,13 +66,15 @@ class Dataset:
 
     def check(self) -> LabelSet:
         """Read every split, so that a fault shows before any work, and return the label set."""
-        labels = LabelSet.count((record.labels or () for record in self.records("train")), self.label_names)
-        if not any(labels.counts):
-            raise InputError(f"{self.splits['train']}: no record has a label")
-        for split in list(self.splits)[1:]:
-            if not sum(len(record.labels or ()) for record in self.records(split)):
-                raise InputError(f"{self.splits[split]}: no record has a label")
-        return labels
+        counts = {}
+        for split, path in self.splits.items():
+            counts[split] = Counter(label for record in self.records(split) for label in record.labels or ())
+            if not counts[split]:
+                raise InputError(f"{path}: no record has a label")
+        names = self.label_names if self.config.label_set == "given" else None
+        if self.config.label_set == "all_splits":
+            names = sorted({label for found in counts.values() for label in found})
+        return LabelSet.count([counts["train"].elements()], names)
 
     def digests(self) -> dict[str, str]:
         return {name: digest(path) for name, path in {**self.splits, "types": self.types}.items() if path}
@@ -90,7 +97,11 @@ def download(base_url: str, checksums: Mapping[str, str], folder: Path) -> None:
             draft.write_bytes(content)
 
 
-def _only_file(folder: Path, stem: str) -> Path | None:
+def _only_file(folder: Path, stem: str, named: str | None) -> Path | None:
+    if named:
+        if not (folder / named).is_file():
+            raise InputError(f"{folder}: no file {named}, which data.{stem} names")
+        return folder / named
     paths = sorted(path for path in folder.iterdir() if path.stem.lower() == stem and path.is_file())
     if len(paths) > 1:
         raise InputError(f"{folder}: both {paths[0].name} and {paths[1].name} could be the {stem} file; keep one")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from lrn_ray.config import Section, Thresholds
+from lrn_ray.config import Rule, Section, Thresholds
 from lrn_ray.evidence import CUE_KINDS, Evidence
 from lrn_ray.labels import LabelSet
 from lrn_ray.metrics import macro
@@ -16,13 +16,20 @@ _PRIOR_WEIGHTS = {"readout": 0.5, "decoder": 0.5, "context": 0.5, "entity": 0.5}
 _PRIOR_STRENGTH = 3.0
 _NEWTON_STEPS = 25
 _DECISIONS = np.arange(0.1, 0.505, 0.01).round(2)
+# For each rule, the threshold that matters most and the values tried for it after an epoch.
+_GRIDS = {
+    "calibrated": ("decision", _DECISIONS),
+    "cutoff": ("decision", _DECISIONS),
+    "union": ("theta_s", np.arange(0, 1.01, 0.05).round(2)),
+}
 
 
 class Decider(Section):
-    """A logistic regression over what deduction and induction say of each label, fitted on dev."""
+    """A logistic regression over what deduction and induction say of each label, fitted on dev, and a rule."""
 
     thresholds: Thresholds
     weights: dict[str, float]
+    rule: Rule = "calibrated"
 
     def scores(self, evidence: Evidence, labels: LabelSet) -> np.ndarray:
         features = _features(evidence, labels, self.thresholds)
@@ -34,7 +41,7 @@ class Decider(Section):
         scores = self.scores(evidence, labels)
         induced = (induction(evidence, self.thresholds).sum(0) > 0) & (evidence.step == 0)
         found: list[list[EntityType]] = [[] for _ in range(len(evidence))]
-        rows, columns = _kept(scores, self.thresholds.decision).nonzero()
+        rows, columns = _chosen(self.rule, evidence, self.thresholds, scores).nonzero()
         for row, column in sorted(zip(rows, columns, strict=True), key=lambda cell: -scores[cell]):
             name, score = labels.names[evidence.label[row, column]], round(float(scores[row, column]), 4)
             found[row].append(EntityType(name, score, "inductive" if induced[row, column] else "deductive"))
@@ -44,8 +51,10 @@ class Decider(Section):
 class DevScores:
     """Cached evidence beside its gold labels. Trying thresholds on it repeats no encoder pass."""
 
-    def __init__(self, evidence: Evidence, records: Sequence[Record], labels: LabelSet) -> None:
-        self.evidence, self.labels = evidence, labels
+    def __init__(
+        self, evidence: Evidence, records: Sequence[Record], labels: LabelSet, rule: Rule = "calibrated"
+    ) -> None:
+        self.evidence, self.labels, self.rule = evidence, labels, rule
         gold = [record.labels or () for record in records]
         self.gold_sizes = np.array([len(names) for names in gold])
         self.is_gold = np.array(
@@ -55,16 +64,21 @@ class DevScores:
     def fit(self, thresholds: Thresholds) -> tuple[Decider, float]:
         """The decider for these thresholds, and its macro F1 on the same rows."""
         decider, scores = self._fit(thresholds)
-        return decider, self.f1(scores, thresholds.decision)
+        return decider, self._f1(thresholds, scores)
+
+    def f1(self, thresholds: Thresholds) -> float:
+        """As `fit`, but it fits nothing where the rule does not read the scores."""
+        return self.fit(thresholds)[1] if self.rule == "calibrated" else self._f1(thresholds, self.evidence.logit)
 
     def fit_with_best_decision(self, thresholds: Thresholds) -> tuple[Decider, float]:
         decider, scores = self._fit(thresholds)
-        decision = float(max(_DECISIONS, key=lambda decision: self.f1(scores, decision)))
-        thresholds = thresholds.model_copy(update={"decision": decision})
-        return Decider(thresholds=thresholds, weights=decider.weights), self.f1(scores, decision)
+        name, grid = _GRIDS[self.rule]
+        tried = [thresholds.model_copy(update={name: value}) for value in grid.tolist()]
+        best = max(tried, key=lambda thresholds: self._f1(thresholds, scores))
+        return decider.model_copy(update={"thresholds": best}), self._f1(best, scores)
 
-    def f1(self, scores: np.ndarray, decision: float) -> float:
-        kept = _kept(scores, decision)
+    def _f1(self, thresholds: Thresholds, scores: np.ndarray) -> float:
+        kept = _chosen(self.rule, self.evidence, thresholds, scores)
         return macro((kept & self.is_gold).sum(1), kept.sum(1), self.gold_sizes)["f1"]
 
     def _fit(self, thresholds: Thresholds) -> tuple[Decider, np.ndarray]:
@@ -72,7 +86,9 @@ class DevScores:
         inputs = np.stack([feature.ravel() for feature in features.values()], 1, dtype=np.float32)
         prior = np.array([_PRIOR_WEIGHTS.get(name, 0.0) for name in features])
         weights = _logistic_regression(inputs, self.is_gold.ravel(), prior)
-        decider = Decider(thresholds=thresholds, weights=dict(zip(features, weights.tolist(), strict=True)))
+        decider = Decider(
+            thresholds=thresholds, weights=dict(zip(features, weights.tolist(), strict=True)), rule=self.rule
+        )
         return decider, expit(inputs @ weights).reshape(self.is_gold.shape)
 
 
@@ -129,6 +145,18 @@ def _features(evidence: Evidence, labels: LabelSet, thresholds: Thresholds) -> d
     roots = {f"{name}_root": np.sqrt(values) for name, values in shares.items()}
     rarity = {f"readout*{factor}": readout * features[factor] for factor in ("count", "unseen")}
     return features | induced | scaled | shares | roots | rarity
+
+
+def _chosen(rule: Rule, evidence: Evidence, thresholds: Thresholds, scores: np.ndarray) -> np.ndarray:
+    """The labels that the rule keeps. The paper's rules fall back on the network's top label."""
+    if rule == "calibrated":
+        return _kept(scores, thresholds.decision)
+    if rule == "union":
+        kept = (evidence.step > 0) | (induction(evidence, thresholds).sum(0) > 0)
+    else:
+        kept = expit(evidence.logit) > thresholds.decision
+    kept[np.arange(len(kept)), evidence.logit.argmax(1)] |= ~kept.any(1)
+    return kept
 
 
 def _kept(scores: np.ndarray, decision: float) -> np.ndarray:

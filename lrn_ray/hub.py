@@ -66,7 +66,7 @@ def quietly() -> Iterator[None]:
 
 def pin_attributes(config: AttributeConfig) -> AttributeConfig:
     """The settings with commits and absolute paths, which mean the same to every worker and at any later time."""
-    name, revision = _pin(config.masked_lm, config.revision)
+    name, revision = _pin(config.masked_lm, config.revision) if config.templates else (config.masked_lm, None)
     stanza_dir = config.stanza_dir and str(Path(config.stanza_dir).resolve())
     return config.model_copy(update={"masked_lm": name, "revision": revision, "stanza_dir": stanza_dir})
 

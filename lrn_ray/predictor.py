@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from lrn_ray.attributes import Example
 from lrn_ray.attributes.extractor import AttributeExtractor
+from lrn_ray.chunks import chunks
 from lrn_ray.config import ComputeConfig, Precision
 from lrn_ray.errors import InputError
 from lrn_ray.hardware import pick_device, pick_dtype
 from lrn_ray.model.description import Description
 from lrn_ray.model.weights import load_network
 from lrn_ray.records import Prediction, Record, parse_record
-from lrn_ray.shards import chunks
 
 Mention = str | Mapping[str, Any]
 # Enough to sort into batches of like length, and it bounds the memory that a long list takes.
@@ -29,10 +29,10 @@ class EntityTyper:
     """
 
     def __init__(self, folder: Path, compute: ComputeConfig) -> None:
-        self._description = Description.load(folder)
+        self._description = description = Description.load(folder)
         self._compute = compute
         device = pick_device(compute)
-        self._network = load_network(folder, self._description).to(device)
+        self._network = load_network(folder, description.model, description.attributes, description.labels).to(device)
         self._network.freeze(pick_dtype(compute.precision, device))
 
     @classmethod

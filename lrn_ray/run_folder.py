@@ -33,6 +33,7 @@ class RunFolder:
         self.trials = self.root / "trials.json"
         self.metrics = self.root / "metrics.json"
         self.report = self.root / "report.html"
+        self.tensorboard = self.root / "tensorboard"
         self.log = self.root / "ray.log"
 
     def attributes(self, split: str) -> Path:
@@ -90,9 +91,16 @@ class RunFolder:
 
 def _training_inputs(manifest: dict[str, Any]) -> dict[str, Any]:
     # Through `Config`, so that a setting added since the run was made counts as its default.
-    settings = Config.model_validate(manifest["config"]).model_dump(include=_SECTIONS_THAT_SHAPE_A_MODEL)
-    data = {f"{name} data": value for name, value in manifest["sha256"].items() if name != "test"}
-    return data | dict(_flatten(settings))
+    config = Config.model_validate(manifest["config"])
+    label_set = config.data.label_set
+    data = {
+        f"{name} data": value
+        for name, value in manifest["sha256"].items()
+        if name != "test" or label_set == "all_splits"
+    }
+    return (
+        data | {"data.label_set": label_set} | dict(_flatten(config.model_dump(include=_SECTIONS_THAT_SHAPE_A_MODEL)))
+    )
 
 
 def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,17 +2,15 @@
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lrn_ray.attributes import Example
+from lrn_ray.chunks import chunks
 from lrn_ray.records import Prediction, Record
-
-T = TypeVar("T")
 
 _SPAN = [("id", pa.string()), ("text", pa.string()), ("start", pa.int64()), ("end", pa.int64())]
 _RECORD = [*_SPAN, ("labels", pa.list_(pa.string())), ("origin", pa.string())]
@@ -28,12 +26,6 @@ PREDICTIONS = pa.schema([*_SPAN, ("mention", pa.string()), ("types", pa.list_(_T
 
 # Shards that training holds at once, and shuffles among.
 _SHUFFLE_WINDOW = 64
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while chunk := list(islice(iterator, size)):
-        yield chunk
 
 
 def shards_in(folder: Path) -> list[Path]:

@@ -44,7 +44,7 @@ def _plain_text_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """Token ids, and the position whose state stands for the mention."""
+    """Token ids, and the position whose state stands for the mention: the mask, or else [CLS]."""
 
     ids: list[int]
     focus: int
@@ -85,6 +85,8 @@ class PromptWriter:
     def _fill(self, template: str, left: str, mention: str, right: str) -> Prompt:
         before, after = render(template, left, mention, right)
         ids = [self._cls, *self.pieces(before)]
+        if after is None:
+            return Prompt([*ids, self._sep], 0)
         return Prompt([*ids, self._mask, *self.pieces(after), self._sep], len(ids))
 
     def _trim(self, left: str, right: str, excess: int) -> tuple[str, str]:
@@ -101,11 +103,11 @@ class PromptWriter:
         return (left.strip(), right.strip()) if room else ("", "")
 
 
-def render(template: str, left: str, mention: str, right: str) -> tuple[str, str]:
-    """The text before the mask and the text after it."""
+def render(template: str, left: str, mention: str, right: str) -> tuple[str, str | None]:
+    """The text before the mask and, if there is a mask, the text after it."""
     head = " ".join(mention.split()[:_HEAD_WORDS])[:_HEAD_CHARACTERS]
-    before, after = (
+    before, *after = (
         part.format(left=left, mention=mention, right=right, head=head) for part in template.split("{mask}")
     )
     # The mask stands in as a word, so that the space after it is kept or dropped as any other.
-    return tidy(before), tidy("x" + after)[1:]
+    return tidy(before), tidy("x" + after[0])[1:] if after else None

@@ -84,20 +84,27 @@ class Trainer:
         encoder = self.network.encoder
         if self._config.frozen_layers > len(encoder.layers):
             raise InputError(f"train.frozen_layers is over the encoder's {len(encoder.layers)} layers")
+        if not self.network.config.has_mask:
+            encoder.requires_grad_(False).layers.requires_grad_(True)  # the LM head goes unused
         encoder.net.base_model.embeddings.requires_grad_(False)
         encoder.layers[: self._config.frozen_layers].requires_grad_(False)
         encoder.vocabulary.requires_grad_(False)
 
     def _parameter_groups(self) -> list[dict[str, object]]:
         network, config = self.network, self._config
-        priors = [parameter for name, parameter in network.readout.named_parameters() if name != "offsets"]
+        # A parameter joins the first group whose prefix its name has.
         groups = (
-            (network.encoder.parameters(), config.encoder_rate, config.weight_decay),
-            ([network.readout.offsets], config.offset_rate, config.weight_decay),
-            (priors, config.prior_rate, 0.0),
-            ([*network.decoder.parameters(), *network.graph.parameters()], config.reasoning_rate, config.weight_decay),
+            ("encoder.", config.encoder_rate, config.weight_decay),
+            ("readout.offsets", config.offset_rate, config.weight_decay),
+            ("readout." if network.config.readout == "names" else "readout.bias", config.prior_rate, 0.0),
+            ("", config.reasoning_rate, config.weight_decay),
         )
+        left = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
         return [
-            {"params": [p for p in parameters if p.requires_grad], "lr": rate, "weight_decay": decay}
-            for parameters, rate, decay in groups
+            {
+                "params": [left.pop(name) for name in list(left) if name.startswith(prefix)],
+                "lr": rate,
+                "weight_decay": decay,
+            }
+            for prefix, rate, decay in groups
         ]

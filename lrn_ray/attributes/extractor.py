@@ -8,12 +8,12 @@ import torch
 
 from lrn_ray.attributes import Example
 from lrn_ray.attributes.lemmas import load_lemmatizer
+from lrn_ray.chunks import chunks
 from lrn_ray.config import AttributeConfig, ComputeConfig
 from lrn_ray.hardware import pick_device, pick_dtype, prefers_int8
 from lrn_ray.int8 import quantize
 from lrn_ray.masked_lm import MaskedLM, Packed, batches_by_length
 from lrn_ray.records import Record
-from lrn_ray.shards import chunks
 from lrn_ray.templates import tidy
 
 # Word pieces read for each attribute kept: stop words drop out, and plurals fold into singulars.
@@ -29,8 +29,10 @@ class AttributeExtractor:
     def __init__(self, config: AttributeConfig, compute: ComputeConfig) -> None:
         self._config = config
         self._lock = Lock()  # `focus_states` hooks into the shared model for the length of a call
-        self._device = pick_device(compute)
         self._lemmatize = load_lemmatizer(config)
+        if not config.templates:
+            return
+        self._device = pick_device(compute)
         dtype = pick_dtype(compute.precision, self._device)
         self._lm = MaskedLM(config.masked_lm, config.revision, dtype).to(self._device).eval()
         # In int8, BERT keeps over 97% of its top 10. RoBERTa and ModernBERT keep only 93%.
@@ -42,7 +44,7 @@ class AttributeExtractor:
     def __call__(self, records: Sequence[Record]) -> list[Example]:
         with self._lock:
             fills = [self.fill(template, records) for template in self._config.templates]
-            entities = self._lemmatize([tidy(record.mention) for record in records])
+            entities = self._lemmatize([tidy(record.mention) if self._config.entity else "" for record in records])
             return [
                 Example(record, self.fold(record_fills), entity)
                 for record, entity, *record_fills in zip(records, entities, *fills, strict=True)

@@ -9,8 +9,8 @@ from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
 from lrn_ray.attributes import Example
+from lrn_ray.chunks import chunks
 from lrn_ray.labels import LabelSet
-from lrn_ray.shards import chunks
 from lrn_ray.templates import tidy
 
 Cues = dict[int, float]

@@ -1,5 +1,6 @@
 """Deductive reasoning: an LSTM that gives labels one by one, each in the light of those before it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,8 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from lrn_ray.config import DecoderConfig
+from lrn_ray.labels import LabelSet
+from lrn_ray.model.reading import Reading, top
 
 _BARRED = -1e4  # finite, so that the matching and its gradients stay defined
 
@@ -38,7 +41,7 @@ class Deduction:
         return 1 - (1 - going[..., None] * probabilities[..., :-1]).prod(1)
 
     def set_loss(self, gold: Tensor) -> Tensor:
-        """Each mention's mean cross-entropy under the best order of its gold candidates, then EOS."""
+        """The cross-entropy under the best order of each mention's gold candidates."""
         steps, end = self.log_probabilities.shape[1], self.log_probabilities.shape[2] - 1
         costs = -self.log_probabilities.detach().cpu().numpy()
         targets = torch.full(costs.shape[:2], -1)
@@ -48,9 +51,19 @@ class Deduction:
             _, matched = linear_sum_assignment(costs[row, :count][:, columns.numpy()])
             targets[row, :count] = columns[matched]
             targets[row, count : count + 1] = end
-        targets = targets.to(gold.device)
+        return self.cross_entropy(targets.to(gold.device))
+
+    def cross_entropy(self, targets: Tensor) -> Tensor:
+        """Each mention's mean over its steps. `targets` are candidates, then EOS, then -1."""
         losses = F.nll_loss(self.log_probabilities.transpose(1, 2), targets, ignore_index=-1, reduction="none")
         return losses.sum(1) / (targets >= 0).sum(1)
+
+
+def listed_order(ranks: Tensor, steps: int) -> Tensor:
+    """Targets in the order that the data lists them. `ranks` count each mention's gold candidates from 1."""
+    places = ranks[:, None] == torch.arange(1, steps + 1, device=ranks.device)[:, None]
+    ends = F.pad(places.any(2), (1, 0), value=True)[:, :-1]
+    return torch.where(places.any(2), places.int().argmax(2), torch.where(ends, ranks.shape[1], -1))
 
 
 class Attention(nn.Module):
@@ -70,48 +83,93 @@ class Attention(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Corrects the read-out's logits at each step. The correction starts at zero."""
+    """The recurrence. Subclasses say how a step's state scores the candidates."""
 
-    def __init__(self, config: DecoderConfig, encoder_size: int) -> None:
+    def __init__(self, config: DecoderConfig, encoder_size: int, embed: nn.Module) -> None:
         super().__init__()
         size = config.hidden_size
         self.normalize = nn.LayerNorm(encoder_size, elementwise_affine=False)
         self.start = nn.Linear(encoder_size, size)
         self.first_input = nn.Parameter(torch.zeros(config.label_embedding_size))
-        self.embed = nn.Linear(encoder_size, config.label_embedding_size)
+        self.embed = embed
         self.cell = nn.LSTMCell(config.label_embedding_size, size)
-        self.context = Attention(size, encoder_size)
-        self.premise = Attention(size, size)
+        self.context = Attention(size, encoder_size) if config.contextual_attention else None
+        self.premise = Attention(size, size) if config.premise_attention else None
         self.dropout = nn.Dropout(config.dropout)
-        self.mix = nn.Linear(encoder_size + size, size)
-        self.correction = nn.Linear(size, encoder_size)
-        self.end = nn.Linear(size, 1)
-        for parameter in (*self.correction.parameters(), *self.end.parameters()):
-            nn.init.zeros_(parameter)
 
-    def forward(
-        self, summary: Tensor, tokens: Tensor, real: Tensor, logits: Tensor, vectors: Tensor, steps: int
+    def _unroll(
+        self, reading: Reading, embeddings: Tensor, score: Callable[[Tensor], Tensor], steps: int, bar: Tensor | None
     ) -> Deduction:
-        """Decode over candidates, given their read-out `logits` and `vectors`."""
-        summary, tokens = self.normalize(summary), self.normalize(tokens)
-        vectors = F.normalize(vectors, dim=-1)
-        token_keys, embeddings = self.context.key(tokens), self.embed(self.normalize(vectors))
+        """`score` takes equation 8's m. No label repeats: each step bars its own choice, or its column of `bar`."""
+        summary, tokens = self.normalize(reading.summary), self.normalize(reading.tokens)
+        token_keys = self.context and self.context.key(tokens)
         state = torch.tanh(self.start(summary))
         memory = torch.zeros_like(state)
         previous = self.first_input.expand(len(state), -1)
-        states, state_keys, outputs = [state], [self.premise.key(state)], []
-        given = torch.zeros_like(logits, dtype=torch.bool)
-        for _ in range(steps):
+        states, state_keys, outputs = [state], [], []
+        choices = torch.arange(embeddings.shape[-2] + 1, device=state.device)
+        given = torch.zeros(len(state), len(choices), dtype=torch.bool, device=state.device)
+        for step in range(steps):
             state, memory = self.cell(previous, (state, memory))
-            context = self.context(state, token_keys, tokens, real)
-            premise = self.premise(state, torch.stack(state_keys, 1), torch.stack(states, 1))
-            mixed = torch.tanh(self.mix(self.dropout(torch.cat([context + summary, premise + state], -1))))
-            scores = logits + (vectors @ self.correction(mixed)[..., None])[..., 0]
-            output = torch.cat([scores.masked_fill(given, _BARRED), self.end(mixed)], -1).log_softmax(-1)
+            context = self.context(state, token_keys, tokens, reading.real) if self.context else 0
+            premise = 0
+            if self.premise:
+                state_keys.append(self.premise.key(states[-1]))
+                premise = self.premise(state, torch.stack(state_keys, 1), torch.stack(states, 1))
+            scores = score(self.dropout(torch.cat([context + summary, premise + state], -1)))
+            output = scores.masked_fill(given, _BARRED).log_softmax(-1)
             # No teacher forcing: the next input is the expected label.
             previous = (output[:, None, :-1].exp() @ embeddings)[:, 0]
-            given = given | F.one_hot(output.argmax(-1), output.shape[1])[:, :-1].bool()
+            chosen = output.argmax(-1) if bar is None else bar[:, step]
+            given = given | ((choices == chosen[:, None]) & (choices < len(choices) - 1))
             states.append(state)
-            state_keys.append(self.premise.key(state))
             outputs.append(output)
         return Deduction(torch.stack(outputs, 1), torch.stack(states[1:], 1))
+
+
+class CorrectingDecoder(Decoder):
+    """Corrects the read-out's logits for its top labels at each step. The correction starts at zero."""
+
+    def __init__(self, config: DecoderConfig, encoder_size: int) -> None:
+        super().__init__(config, encoder_size, nn.Linear(encoder_size, config.label_embedding_size))
+        self.mix = nn.Linear(encoder_size + config.hidden_size, config.hidden_size)
+        self.correction = nn.Linear(config.hidden_size, encoder_size)
+        self.end = nn.Linear(config.hidden_size, 1)
+        self._candidates = config.candidates
+        for parameter in (*self.correction.parameters(), *self.end.parameters()):
+            nn.init.zeros_(parameter)
+
+    def candidates(self, logits: Tensor) -> Tensor:
+        return top(logits, self._candidates)
+
+    def forward(self, reading: Reading, candidates: Tensor, steps: int, bar: Tensor | None = None) -> Deduction:
+        logits = reading.logits.gather(1, candidates)
+        vectors = F.normalize(F.embedding(candidates, reading.label_vectors), dim=-1)
+
+        def score(joined: Tensor) -> Tensor:
+            mixed = torch.tanh(self.mix(joined))
+            return torch.cat([logits + (vectors @ self.correction(mixed)[..., None])[..., 0], self.end(mixed)], -1)
+
+        return self._unroll(reading, self.embed(self.normalize(vectors)), score, steps, bar)
+
+
+class ClassifyingDecoder(Decoder):
+    """The paper's: an embedding and an output row for each label. Those unseen in training could learn neither."""
+
+    seen: Tensor
+
+    def __init__(self, config: DecoderConfig, encoder_size: int, labels: LabelSet) -> None:
+        counts = torch.tensor(labels.counts)
+        seen = counts.nonzero()[:, 0]
+        super().__init__(config, encoder_size, nn.Embedding(len(seen), config.label_embedding_size))
+        self.register_buffer("seen", seen, persistent=False)
+        self.output = nn.Linear(encoder_size + config.hidden_size, len(seen) + 1)
+        nn.init.zeros_(self.output.weight)
+        # Each label starts at its share of the training labels, and EOS as the commonest.
+        self.output.bias.data = torch.cat([counts[seen], counts.max()[None]]).log()
+
+    def candidates(self, logits: Tensor) -> Tensor:
+        return self.seen.expand(len(logits), -1)
+
+    def forward(self, reading: Reading, candidates: Tensor, steps: int, bar: Tensor | None = None) -> Deduction:
+        return self._unroll(reading, self.embed(torch.arange(len(self.seen)).to(self.seen)), self.output, steps, bar)

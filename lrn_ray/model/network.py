@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.special import expit
 from torch import Tensor, nn
 
@@ -14,20 +13,19 @@ from lrn_ray.evidence import Evidence
 from lrn_ray.labels import LabelSet
 from lrn_ray.masked_lm import MaskedLM, Packed, batches_by_length
 from lrn_ray.model.associations import Associations
-from lrn_ray.model.decoder import Decoder, Deduction
-from lrn_ray.model.graph import AttributeGraph, graph_loss
-from lrn_ray.model.readout import Readout
+from lrn_ray.model.decoder import ClassifyingDecoder, CorrectingDecoder, listed_order
+from lrn_ray.model.graph import AttributeGraph
+from lrn_ray.model.reading import Reading, top
+from lrn_ray.model.readout import Classifier, Readout, centring_shift
 from lrn_ray.model.vectors import WordVectors, fetch_vectors
 from lrn_ray.templates import Prompt
 
-# A mention has about five labels, so this weighs the summed BCE like one softmax term.
-_BCE_DIVISOR = 5
 # Labels that the read-out is sure to get onto a mention's shortlist, beside the deduced and the linked ones.
 _SHORTLIST_MARGIN = 12
 
 
 class LabelReasoningNetwork(nn.Module):
-    """Calling it gives training losses; `score` gives evidence for `Decider`."""
+    """Calling it gives training losses; `score` gives evidence for `Decider`. The settings say which parts it has."""
 
     def __init__(
         self,
@@ -43,8 +41,17 @@ class LabelReasoningNetwork(nn.Module):
         self.encoder, self.associations = encoder, associations
         self.encoder_dtype = torch.float32
         self._writer = encoder.prompt_writer(config.max_tokens)
-        self.readout = Readout(encoder, self._writer, labels, vectors.size)
-        self.decoder = Decoder(config.decoder, encoder.hidden_size)
+        self._frozen_label_vectors: Tensor | None = None
+        self.readout: Readout | Classifier | None = None
+        if config.readout == "names":
+            self.readout = Readout(encoder, self._writer, labels, vectors.size)
+        elif config.readout == "linear":
+            self.readout = Classifier(encoder, labels)
+        self.decoder: CorrectingDecoder | ClassifyingDecoder | None = None
+        if self.readout is None:
+            self.decoder = ClassifyingDecoder(config.decoder, encoder.hidden_size, labels)
+        elif config.decoder.enabled:
+            self.decoder = CorrectingDecoder(config.decoder, encoder.hidden_size)
         self.graph = AttributeGraph(config.graph, vectors, labels, config.decoder.hidden_size, attributes.top_k)
 
     @classmethod
@@ -55,46 +62,55 @@ class LabelReasoningNetwork(nn.Module):
         vectors = fetch_vectors(config.graph)
         network = cls(config, attributes, labels, encoder, vectors, Associations.count(training, labels))
         network.graph.label_vectors = vectors(labels.phrases)
-        network.readout.fit_bridge(encoder, vectors)
+        if isinstance(network.readout, Readout):
+            network.readout.fit_bridge(encoder, vectors)
         return network
 
     @property
     def device(self) -> torch.device:
-        return self.readout.bias.device
+        return self.graph.label_vectors.device
 
     def freeze(self, dtype: torch.dtype) -> None:
         """Prepare for inference alone: hold the encoder's matrices in the format that they are multiplied in."""
         self.encoder_dtype = dtype
         self.requires_grad_(False).eval()
+        self._frozen_label_vectors = self._label_vectors()
         for module in self.encoder.layers.modules():
             if isinstance(module, nn.Linear):
                 module.to(dtype)
 
     def forward(self, examples: Sequence[Example]) -> Tensor:
         """Each mention's loss. None depends on the rest of the batch, so workers can split a batch freely."""
-        gold = self._gold(examples)
-        sizes = gold.sum(1)
-        packed, tokens, summary = self._encode(self._prompts(examples))
-        vectors = self._label_vectors()
-        logits = self.readout(summary, vectors, gold)
-        loss = F.binary_cross_entropy_with_logits(logits, gold.float(), reduction="none").sum(1) / _BCE_DIVISOR
-        loss = loss - (logits.log_softmax(1) * gold).sum(1) / sizes.clamp(min=1)
+        ranks = self._gold_ranks(examples)
+        gold = ranks > 0
+        reading = self._read(self._prompts(examples), self._label_vectors(), gold)
+        loss = self.readout.loss(reading.logits, gold) if self.readout else torch.zeros((), device=self.device)
+        if self.decoder is None:
+            return loss
 
+        sizes = gold.sum(1)
         steps = min(int(sizes.max()) + 1, self.config.decoder.max_steps)
-        candidates = self._top(logits + 1e4 * gold, self.config.decoder.candidates)
-        deduction = self._deduce(packed, tokens, summary, logits, vectors, candidates, steps)
-        loss = loss + deduction.set_loss(gold.gather(1, candidates))
+        candidates = self.decoder.candidates(reading.logits + 1e4 * gold)
+        if self.config.decoder.loss == "set":
+            deduction = self.decoder(reading, candidates, steps)
+            loss = loss + deduction.set_loss(gold.gather(1, candidates))
+        else:
+            targets = listed_order(ranks.gather(1, candidates), steps)
+            deduction = self.decoder(reading, candidates, steps, targets)
+            loss = loss + deduction.cross_entropy(targets)
+        if not self.config.graph.enabled:
+            return loss
 
         graphs = self.graph.build(examples)
         activations = self.graph(graphs, deduction.states, torch.arange(steps, device=self.device) <= sizes[:, None])
-        return loss + self.config.graph.loss_weight * graph_loss(graphs, activations, gold)
+        return loss + self.config.graph.loss_weight * self.graph.loss(graphs, activations, gold)
 
     @torch.no_grad()
     def centre(self, examples: Sequence[Example]) -> None:
         """Start the read-out at the right level for this encoder and label set."""
-        _, _, summary = self._encode(self._prompts(examples))
-        size = float(self._gold(examples).sum(1).float().mean())
-        self.readout.centre(self.readout(summary, self._label_vectors()), size)
+        if self.readout:
+            logits = self._read(self._prompts(examples), self._label_vectors()).logits
+            self.readout.bias.add_(centring_shift(logits, float((self._gold_ranks(examples) > 0).sum() / len(logits))))
 
     @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> Evidence:
@@ -104,24 +120,29 @@ class LabelReasoningNetwork(nn.Module):
         batches = list(batches_by_length(prompts, self.device))
         # Autocast keeps its bf16 copies of the weights until its outermost block ends.
         with torch.autocast(self.device.type, enabled=False):
-            parts = [self._score([examples[i] for i in rows], [prompts[i] for i in rows], vectors) for rows in batches]
+            parts = [
+                self._reason([examples[i] for i in rows], self._read([prompts[i] for i in rows], vectors))
+                for rows in batches
+            ]
         return Evidence.concatenate(parts)[np.argsort(np.concatenate(batches))]
 
-    def _score(self, examples: Sequence[Example], prompts: Sequence[Prompt], vectors: Tensor) -> Evidence:
-        packed, tokens, summary = self._encode(prompts)
-        logits = self.readout(summary, vectors)
-        steps = self.config.decoder.max_steps
-        candidates = self._top(logits, self.config.decoder.candidates)
-        deduction = self._deduce(packed, tokens, summary, logits, vectors, candidates, steps)
-        marginals = torch.zeros_like(logits).scatter(1, candidates, deduction.marginals())
-        order = torch.zeros_like(logits, dtype=torch.long).scatter(1, candidates, deduction.order())
-
+    def _reason(self, examples: Sequence[Example], reading: Reading) -> Evidence:
+        logits, steps = reading.logits, self.config.decoder.max_steps
         graphs = self.graph.build(examples)
-        activations = self.graph(graphs, deduction.states, deduction.reached())
+        marginals, order = torch.zeros_like(logits), torch.zeros_like(logits, dtype=torch.long)
+        activations = torch.zeros_like(graphs.probabilities)
+        if self.decoder:
+            candidates = self.decoder.candidates(logits)
+            deduction = self.decoder(reading, candidates, steps)
+            marginals.scatter_(1, candidates, deduction.marginals())
+            order.scatter_(1, candidates, deduction.order())
+            activations = self.graph(graphs, deduction.states, deduction.reached())
+        if self.readout is None:
+            logits = marginals.logit(1e-6)
         targets = graphs.labels.flatten(1)
         linked = torch.zeros_like(logits).scatter_add(1, targets, graphs.weights.flatten(1)) > 0
 
-        shortlist = self._top(logits + 1e3 * (linked | (order > 0)), targets.shape[1] + steps + _SHORTLIST_MARGIN)
+        shortlist = top(logits + 1e3 * (linked | (order > 0)), targets.shape[1] + steps + _SHORTLIST_MARGIN)
         places = torch.arange(shortlist.shape[1], device=self.device).expand_as(shortlist)
         arrays = {
             "label": shortlist.int(),
@@ -142,44 +163,30 @@ class LabelReasoningNetwork(nn.Module):
         return Evidence(**found, association=self.associations(examples, found["label"], expit(found["logit"])))
 
     def _label_vectors(self) -> Tensor:
-        return self.readout.label_vectors(self.graph.label_vectors)
+        if self._frozen_label_vectors is not None:
+            return self._frozen_label_vectors
+        return self.readout.label_vectors(self.graph.label_vectors) if self.readout else self.graph.label_vectors
 
     def _prompts(self, examples: Sequence[Example]) -> list[Prompt]:
         return self._writer.write(self.config.prompt, [example.record for example in examples])
 
-    def _encode(self, prompts: Sequence[Prompt]) -> tuple[Packed, Tensor, Tensor]:
-        """Token states and each mention's summary g. What follows the encoder is small, and stays in fp32."""
+    def _read(self, prompts: Sequence[Prompt], label_vectors: Tensor, gold: Tensor | None = None) -> Reading:
+        """What follows the encoder is small, and stays in fp32. Without a read-out, the logits are zero."""
         packed = Packed.of(prompts, self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.encoder_dtype == torch.bfloat16):
             tokens = self.encoder(packed).float()
-        return packed, tokens, self.encoder.transform(tokens[packed.focus])
-
-    def _deduce(
-        self,
-        packed: Packed,
-        tokens: Tensor,
-        summary: Tensor,
-        logits: Tensor,
-        vectors: Tensor,
-        candidates: Tensor,
-        steps: int,
-    ) -> Deduction:
-        deduction: Deduction = self.decoder(
-            summary,
-            packed.spread(tokens),
-            packed.real,
-            logits.gather(1, candidates),
-            F.embedding(candidates, vectors),
-            steps,
+        summary = self.encoder.transform(tokens[packed.focus]) if self.config.has_mask else tokens[packed.focus]
+        logits = (
+            self.readout(summary, label_vectors, gold)
+            if self.readout
+            else summary.new_zeros(len(summary), len(label_vectors))
         )
-        return deduction
+        return Reading(summary, packed.spread(tokens), packed.real, logits, label_vectors)
 
-    def _gold(self, examples: Sequence[Example]) -> Tensor:
-        gold = torch.zeros(len(examples), len(self.labels.names), dtype=torch.bool)
+    def _gold_ranks(self, examples: Sequence[Example]) -> Tensor:
+        """[mentions, labels]: each gold label's place in its record, from 1, and 0 for the rest."""
+        ranks = torch.zeros(len(examples), len(self.labels.names), dtype=torch.long)
         for row, example in enumerate(examples):
-            gold[row, [self.labels.index[label] for label in example.record.labels or ()]] = True
-        return gold.to(self.device)
-
-    @staticmethod
-    def _top(scores: Tensor, count: int) -> Tensor:
-        return scores.detach().topk(min(count, scores.shape[1])).indices
+            columns = [self.labels.index[label] for label in example.record.labels or ()]
+            ranks[row, columns] = torch.arange(1, len(columns) + 1)
+        return ranks.to(self.device)

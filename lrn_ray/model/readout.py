@@ -1,4 +1,4 @@
-"""Scores every label from the state at the prompt's mask."""
+"""Scoring every label from a mention's summary: by the labels' names, or as a plain classifier."""
 
 from itertools import islice
 
@@ -13,6 +13,37 @@ from lrn_ray.templates import PromptWriter
 
 _BRIDGE_WORDS = 12_000
 _BRIDGE_RIDGE = 0.3
+# A mention has about five labels, so this weighs the summed BCE like one softmax term.
+_BCE_DIVISOR = 5
+
+
+def _bce(logits: Tensor, gold: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, gold.float(), reduction="none").sum(1) / _BCE_DIVISOR
+
+
+def centring_shift(logits: Tensor, labels_per_mention: float) -> Tensor:
+    """What to add, so that a sample's logits start near the right number of labels a mention."""
+    shifts = torch.linspace(-40, 20, 121, device=logits.device)
+    sizes = torch.stack([(logits + shift).sigmoid().sum(1).median() for shift in shifts])
+    return shifts[(sizes - labels_per_mention).abs().argmin()]
+
+
+class Classifier(nn.Module):
+    """The paper's baseline: a learned row for each label, under binary cross-entropy alone."""
+
+    def __init__(self, encoder: MaskedLM, labels: LabelSet) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(len(labels.names), encoder.hidden_size))
+        self.bias = nn.Parameter((torch.tensor(labels.counts) + 0.01).log())
+
+    def label_vectors(self, _: Tensor) -> Tensor:
+        return self.weight
+
+    def forward(self, summary: Tensor, label_vectors: Tensor, gold: Tensor | None = None) -> Tensor:
+        return F.linear(summary, label_vectors, self.bias)
+
+    def loss(self, logits: Tensor, gold: Tensor) -> Tensor:
+        return _bce(logits, gold)
 
 
 class Readout(nn.Module):
@@ -87,9 +118,5 @@ class Readout(nn.Module):
     def _count_prior(self, counts: Tensor) -> Tensor:
         return self.count_weights[0] * counts.log1p() + self.count_weights[1] * (counts == 0)
 
-    @torch.no_grad()
-    def centre(self, logits: Tensor, labels_per_mention: float) -> None:
-        """Set the bias so that a sample's logits start near the right number of labels a mention."""
-        shifts = torch.linspace(-40, 20, 121, device=logits.device)
-        sizes = torch.stack([(logits + shift).sigmoid().sum(1).median() for shift in shifts])
-        self.bias.add_(shifts[(sizes - labels_per_mention).abs().argmin()])
+    def loss(self, logits: Tensor, gold: Tensor) -> Tensor:
+        return _bce(logits, gold) - (logits.log_softmax(1) * gold).sum(1) / gold.sum(1).clamp(min=1)

@@ -13,11 +13,11 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor
 
+from lrn_ray.chunks import chunks
 from lrn_ray.config import GraphConfig
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_lines
 from lrn_ray.hub import fetch_model, load_tokenizer, quietly
-from lrn_ray.shards import chunks
 
 _UNKNOWN = "<unknown word>"
 _MAX_PHRASE_TOKENS = 32

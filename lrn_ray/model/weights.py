@@ -4,10 +4,11 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
+from lrn_ray.config import AttributeConfig, ModelConfig
 from lrn_ray.errors import InputError
+from lrn_ray.labels import LabelSet
 from lrn_ray.masked_lm import MaskedLM
 from lrn_ray.model.associations import Associations
-from lrn_ray.model.description import Description
 from lrn_ray.model.network import LabelReasoningNetwork
 from lrn_ray.model.vectors import load_vectors
 
@@ -23,14 +24,14 @@ def save_network(network: LabelReasoningNetwork, folder: Path) -> None:
     save_file(weights, folder / _REASONING)
 
 
-def load_network(folder: Path, description: Description) -> LabelReasoningNetwork:
+def load_network(
+    folder: Path, config: ModelConfig, attributes: AttributeConfig, labels: LabelSet
+) -> LabelReasoningNetwork:
     try:
         encoder = MaskedLM(str((folder / "encoder").resolve(strict=True)))
-        vectors = load_vectors(description.model.graph, (folder / "vectors").resolve(strict=True))
-        associations = Associations.load(folder / _ASSOCIATIONS, description.labels)
-        network = LabelReasoningNetwork(
-            description.model, description.attributes, description.labels, encoder, vectors, associations
-        )
+        vectors = load_vectors(config.graph, (folder / "vectors").resolve(strict=True))
+        associations = Associations.load(folder / _ASSOCIATIONS, labels)
+        network = LabelReasoningNetwork(config, attributes, labels, encoder, vectors, associations)
         encoder_weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
         network.load_state_dict(encoder_weights | load_file(folder / _REASONING))
     except Exception as error:  # tokenizers raises nothing narrower

@@ -23,7 +23,12 @@ _CONTEXT_CHARACTERS = 160
 
 def write_report(run: RunFolder) -> None:
     description, examples = Description.load(run.model), read_examples(run.shards("dev"))
-    dev = DevScores(Evidence.load(run.dev_scores), [example.record for example in examples], description.labels)
+    dev = DevScores(
+        Evidence.load(run.dev_scores),
+        [example.record for example in examples],
+        description.labels,
+        description.decider.rule,
+    )
     decider, metrics = description.decider, read_json(run.metrics)
     types = decider.types(dev.evidence, description.labels)
     split = "test" if "test" in metrics else "dev"

@@ -87,7 +87,7 @@ def thresholds(dev: DevScores, chosen: Thresholds) -> go.Figure:
     lines = []
     for name in ("theta_c", "theta_s"):
         values = sorted({*_SWEEP, getattr(chosen, name)})
-        f1 = [dev.fit(chosen.model_copy(update={name: value}))[1] for value in values]
+        f1 = [dev.f1(chosen.model_copy(update={name: value})) for value in values]
         lines.append(go.Scatter(name=_SYMBOLS[name], x=values, y=f1, mode="lines+markers"))
     return _figure("Dev F1 as one threshold moves", "threshold", "F1", *lines)
 

@@ -7,11 +7,11 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
+from unittest.mock import patch
 
 import platformdirs
 
@@ -42,6 +42,8 @@ _EMBEDDED = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
+# glibc hands freed tensors back to the kernel, and faulting them in again costs a fifth of a training step.
+_WORKERS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_ARENA_MAX": "1"}
 # Rows travel in Parquet files, so the object store needs little.
 _OBJECT_STORE_BYTES = 256 * 2**20
 
@@ -91,22 +93,15 @@ class Cluster:
         self._started = True
         console.print(f"Joining Ray at {self.address}" if self.address else "Starting Ray")
         self._stack.enter_context(others_to_file(self._log))
-        self._stack.enter_context(_environment(_ALWAYS if self.address else _ALWAYS | _EMBEDDED))
+        self._stack.enter_context(patch.dict(os.environ, _ALWAYS if self.address else _ALWAYS | _EMBEDDED))
         import ray
 
-        home = (
-            None
-            if self.address
-            else Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="lrn", ignore_cleanup_errors=True)))
-        )
-        self._stack.callback(ray.shutdown)
-        if home:
-            _start_embedded(home)
+        if self.address:
+            _join(self.address)
         else:
-            try:
-                ray.init(self.address)
-            except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-                raise InputError(f"--address {self.address}: {error}") from None
+            home = tempfile.TemporaryDirectory(prefix="lrn", ignore_cleanup_errors=True)
+            _start_embedded(Path(self._stack.enter_context(home)))
+        self._stack.callback(ray.shutdown)
         # Ray's own handler would exit without the clean-up that an interrupt gets.
         self._stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
 
@@ -138,6 +133,15 @@ def _largest_share(nodes: list[float], workers: int) -> float:
     return int(share) if share >= 1 else 1000 // math.ceil(1 / share) / 1000
 
 
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address, runtime_env={"env_vars": _WORKERS})
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"--address {address}: {error}") from None
+
+
 def _start_embedded(home: Path) -> None:
     import ray
 
@@ -145,8 +149,8 @@ def _start_embedded(home: Path) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     # Ray counts a container's quota of cores, but not an affinity mask.
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    workers_environment = {"HOME": str(Path.home())}
-    with _environment({"HOME": str(home)}):
+    workers_environment = _WORKERS | {"HOME": str(Path.home())}
+    with patch.dict(os.environ, HOME=str(home)):
         ray.init(
             "local",
             num_cpus=allowed if allowed != os.cpu_count() else None,
@@ -155,20 +159,6 @@ def _start_embedded(home: Path) -> None:
             runtime_env={"env_vars": workers_environment},
             _temp_dir=str(home),
         )
-
-
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    previous = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in previous.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def _input_error_behind(error: BaseException | None) -> str | None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lrn_ray.config import ComputeConfig
-from lrn_ray.hub import fetch_model
+from lrn_ray.hub import pin_attributes
 from lrn_ray.model.description import Description
 from lrn_ray.records import Record
 from lrn_ray.shards import count_rows, examples_from, predictions_table, records_from, shards_in, write_record_shards
@@ -31,7 +31,7 @@ def predicted(
     with tempfile.TemporaryDirectory(prefix=".lrn-", dir=scratch) as name:
         source, target = Path(name, "records"), Path(name, "predictions")
         write_record_shards(records, source, compute.shard_rows)
-        fetch_model(attributes.masked_lm, attributes.revision)  # once, not in every actor
+        pin_attributes(attributes)  # fetches the masked LM once, not in every actor
         rows = count_rows(shards_in(source))
         if address or rows >= compute.ray_from_rows:
             with Cluster(address) as cluster:

@@ -43,7 +43,7 @@ def preprocess(cluster: Cluster, jobs: Iterable[Job], config: AttributeConfig, c
                 "source_sha256": digest(job.source),
                 "attributes": config.model_dump(mode="json"),
             }
-            if (job.out / MANIFEST).exists() and read_versioned(job.out / MANIFEST, FORMAT_VERSION) == manifest:
+            if (job.out / MANIFEST).exists() and _stored(job.out) == manifest:
                 continue
             if others := set(job.out.glob("[!.]*")) - {job.out / MANIFEST, *shards_in(job.out)}:
                 raise InputError(f"replacing the attributes in {job.out} would delete {min(others).name}; move it")
@@ -64,6 +64,12 @@ def preprocess(cluster: Cluster, jobs: Iterable[Job], config: AttributeConfig, c
         with staged(out) as draft:
             (work / "attributes").rename(draft)
         shutil.rmtree(work)
+
+
+def _stored(folder: Path) -> dict[str, Any]:
+    # Through the settings' class, so that one added since counts as its default.
+    manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+    return manifest | {"attributes": AttributeConfig.model_validate(manifest["attributes"]).model_dump(mode="json")}
 
 
 def _load_extractor(config: AttributeConfig, compute: ComputeConfig) -> Transform:

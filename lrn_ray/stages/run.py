@@ -26,12 +26,12 @@ Stage = Literal["train", "tune", "evaluate"]
 
 
 def run_until(last: Stage, config: Config, data: str | None, run: RunFolder, address: str | None) -> None:
-    dataset = Dataset.find(data)
+    dataset = Dataset.find(data, config.data)
     labels = dataset.check()
     config = config.model_copy(
         update={"attributes": pin_attributes(config.attributes), "model": pin_model(config.model)}
     )
-    data = data and str(dataset.splits["train"].parent.resolve())
+    data = data and str(dataset.folder.resolve())
     with run.claim(config, data, dataset.digests()), Cluster(address, run.log) as cluster:
         jobs = [Job(path, dataset.records(split), run.attributes(split)) for split, path in dataset.splits.items()]
         preprocess(cluster, jobs, config.attributes, config.compute)
@@ -67,7 +67,7 @@ def _evaluate(cluster: Cluster, run: RunFolder, dataset: Dataset, config: Config
     metrics: dict[str, Any] = {
         split: score(
             pair_by_id(dataset.records(split), read_predicted_labels(run.predictions(split))),
-            description.labels.names,
+            dataset.label_names or (),
             description.labels.count_by_name,
         )
         for split in dataset.splits

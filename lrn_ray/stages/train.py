@@ -19,6 +19,7 @@ import torch
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.queue import Empty, Queue
+from tensorboardX import SummaryWriter
 
 from lrn_ray.config import Config
 from lrn_ray.files import read_json, staged, write_json
@@ -46,8 +47,11 @@ def train(cluster: Cluster, run: RunFolder, config: Config, labels: LabelSet) ->
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1, checkpoint_score_attribute="dev_f1"),
         ),
     )
-    with progress("Training", config.train.steps(count_rows(run.shards("train")))) as show:
-        result = _fit_and_show(trainer, events, show)
+    with (
+        progress("Training", config.train.steps(count_rows(run.shards("train")))) as show,
+        SummaryWriter(str(run.tensorboard), flush_secs=10) as board,
+    ):
+        result = _fit_and_show(trainer, events, show, board)
     events.shutdown()
     best = Path(result.get_best_checkpoint("dev_f1", "max").path)
     write_json(run.history, read_json(Path(result.checkpoint.path) / HISTORY))
@@ -62,7 +66,7 @@ def _scaling(pool: Pool) -> ray.train.ScalingConfig:
     return ray.train.ScalingConfig(num_workers=pool.size, use_gpu=bool(pool.gpus), resources_per_worker=resources)
 
 
-def _fit_and_show(trainer: TorchTrainer, events: Queue, show: Callable[[int], None]) -> Any:
+def _fit_and_show(trainer: TorchTrainer, events: Queue, show: Callable[[int], None], board: SummaryWriter) -> Any:
     """Fit in a thread. On the main one, Ray would take over Ctrl-C and exit as if all were well."""
     outcome: Future[Any] = Future()
 
@@ -76,15 +80,17 @@ def _fit_and_show(trainer: TorchTrainer, events: Queue, show: Callable[[int], No
     while not (outcome.done() and events.empty()):
         with suppress(Empty):
             event = events.get(timeout=0.5)
-            if "steps" in event:
+            if "epoch" not in event:
                 show(event["steps"])
+                board.add_scalar("train/loss", event["loss"], event["steps"])
             else:
+                board.add_scalar("dev/f1", event["dev_f1"], event["steps"])
                 console.print("Epoch {epoch}: loss {loss:.3f}, dev F1 {dev_f1:.2f}".format(**event))
     return outcome.result()
 
 
 def _work(job: dict[str, Any]) -> None:
-    from lrn_ray.epochs import Epochs
+    from lrn_ray.epochs import Epochs, is_finished
 
     torch.set_num_threads(job["threads"])
     run, leads = job["run"], ray.train.get_context().get_world_rank() == 0
@@ -92,7 +98,7 @@ def _work(job: dict[str, Any]) -> None:
     resumed = ray.train.get_checkpoint()
     with resumed.as_directory() if resumed else nullcontext() as folder:
         checkpoint = Path(folder) if folder else None
-        if checkpoint and len(read_json(checkpoint / HISTORY)) == job["config"].train.epochs:
+        if checkpoint and is_finished(read_json(checkpoint / HISTORY), job["config"]):
             return
         epochs = Epochs(
             job["config"],
@@ -100,15 +106,16 @@ def _work(job: dict[str, Any]) -> None:
             run.shards("train"),
             run.shards("dev"),
             checkpoint,
-            lambda steps: tell({"steps": steps}),
+            lambda steps, loss: tell({"steps": steps, "loss": loss}),
         )
     for metrics in epochs:
         # Not in the system's temporary folder, which is often held in memory.
         with tempfile.TemporaryDirectory(dir=run.checkpoints) as draft:
             if leads:
                 epochs.save(Path(draft))
-            ray.train.report(metrics, ray.train.Checkpoint.from_directory(draft) if leads else None)
-        tell(metrics)
+            ray.train.report(metrics or {"dev_f1": -1}, ray.train.Checkpoint.from_directory(draft) if leads else None)
+        if metrics:
+            tell(metrics | {"steps": epochs.trainer.steps_done})
 
 
 @dataclass

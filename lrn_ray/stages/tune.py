@@ -25,7 +25,7 @@ def tune_thresholds(run: RunFolder, config: Config) -> None:
     """Writes the winners into the model folder, and every trial into `run.trials`."""
     description = Description.load(run.model)
     records = [example.record for example in read_examples(run.shards("dev"))]
-    dev = DevScores(Evidence.load(run.dev_scores), records, description.labels)
+    dev = DevScores(Evidence.load(run.dev_scores), records, description.labels, description.decider.rule)
     ranges = {name: getattr(config.tune, name) for name in Thresholds.model_fields}
     # The search starts from the default θc and θs at their best decision threshold.
     first = dev.fit_with_best_decision(Thresholds())[0].thresholds
@@ -65,7 +65,7 @@ def tune_thresholds(run: RunFolder, config: Config) -> None:
 
 
 def _trial(thresholds: dict[str, float], dev: DevScores) -> dict[str, float]:
-    return {"dev_f1": dev.fit(Thresholds(**thresholds))[1]}
+    return {"dev_f1": dev.f1(Thresholds(**thresholds))}
 
 
 class _Progress(tune.Callback):
