@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Much of a Ray test is waiting, and threads that spin would only take the cores from each other.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadgroup
 READY := .venv/.ready
 
-.PHONY: run test lint install
+.PHONY: run test test-all lint install
 
 run: $(READY)
 	@$(BIN)/lrn run pipelines/sample.yaml --out runs/sample
 
 test: $(READY)
-	$(BIN)/pytest
+	$(PYTEST) -m "not extended"
+
+test-all: test
+	$(BIN)/pytest -m extended
 
 lint: $(READY)
 	$(BIN)/ruff check .

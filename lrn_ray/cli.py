@@ -4,26 +4,36 @@ import json
 import os
 import shlex
 import sys
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from lrn_ray.errors import InputError
+from lrn_ray.storage import Location, locate
 from lrn_ray.terminal import console, print_scores
 
 if TYPE_CHECKING:
-    from lrn_ray.config import ComputeConfig
+    from lrn_ray.config import ComputeConfig, Config
+    from lrn_ray.inputs import Options
+    from lrn_ray.run_folder import RunFolder
 
 app = typer.Typer(
-    help="Tell what a mention is, with the Label Reasoning Network on Ray.",
+    help="Tell what a mention is, with the Label Reasoning Network on Ray. Any path may be a URI such as s3://…",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 
-Recipe = Annotated[Path | None, typer.Argument(help="A YAML file of settings.", show_default=False)]
-Input = Annotated[Path, typer.Argument(metavar="INPUT", help="JSON lines: native, Choi, Onoe or Ren.")]
+# Paths are taken as strings, as `Path` would fold a URI's two slashes.
+Recipe = Annotated[str | None, typer.Argument(help="A YAML file of settings.", show_default=False)]
+Input = Annotated[str, typer.Argument(metavar="INPUT", help="A file, a folder, or - for standard input.")]
+Format = Annotated[
+    Literal["json", "csv", "conll", "parquet", "text"] | None,
+    typer.Option("--format", help="The input's format.", show_default="by its extension and first lines"),
+]
 Data = Annotated[
     str | None,
     typer.Option(
@@ -31,7 +41,13 @@ Data = Annotated[
         show_default="the bundled sample",
     ),
 ]
-RunOut = Annotated[Path, typer.Option("--out", help="The run folder. The same command again resumes.")]
+RunOut = Annotated[str, typer.Option("--out", help="The run folder. The same command again resumes.")]
+Init = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="Start from this trained model, with the data's labels.")
+]
+Model = Annotated[str, typer.Option(help="A model folder or a hub id.")]
+LabelFile = Annotated[str | None, typer.Option("--labels", metavar="FILE", help="Your own labels, one a line.")]
+SkipInvalid = Annotated[bool, typer.Option("--skip-invalid", help="Set bad rows aside in a rejects file, and go on.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")]
 Address = Annotated[str | None, typer.Option(help="Join this Ray cluster instead of starting one.")]
 
@@ -45,21 +61,25 @@ _EXAMPLES = (
 
 @app.command()
 def run(
-    out: RunOut, recipe: Recipe = None, data: Data = None, settings: Settings = None, address: Address = None
+    out: RunOut,
+    recipe: Recipe = None,
+    data: Data = None,
+    init: Init = None,
+    skip_invalid: SkipInvalid = False,
+    settings: Settings = None,
+    address: Address = None,
 ) -> None:
     """Preprocess, train, tune and evaluate."""
-    from lrn_ray.config import load_config
-    from lrn_ray.files import read_json
+    from lrn_ray.plan import training_config
     from lrn_ray.run_folder import RunFolder
     from lrn_ray.stages.run import run_until
 
-    config, folder = load_config(recipe, settings or ()), RunFolder(out)
+    config, folder = (
+        training_config(_optional(recipe), _overrides(settings, skip_invalid, init)),
+        RunFolder(locate(out)),
+    )
     run_until("evaluate", config, data, folder, address)
-    metrics = read_json(folder.metrics)
-    print_scores(metrics["dev"], "dev (calibration was fitted on it)")
-    if "test" in metrics:
-        print_scores(metrics["test"], "test")
-    console.print(f"The model is in {out / 'model'}, and the report in {out / folder.report.name}")
+    _show_results(folder, locate(out))
     if data is None:
         _show_examples(folder.model, config.compute)
 
@@ -67,138 +87,222 @@ def run(
 @app.command()
 def preprocess(
     source: Input,
-    out: Annotated[Path, typer.Option(help="The folder for the Parquet files.")],
+    out: Annotated[str, typer.Option(help="The folder for the Parquet files.")],
+    kind: Format = None,
+    skip_invalid: SkipInvalid = False,
     settings: Settings = None,
     address: Address = None,
 ) -> None:
     """Extract attributes into Parquet."""
     from lrn_ray.config import load_config
-    from lrn_ray.formats import read_records
+    from lrn_ray.formats import Source, opened
     from lrn_ray.hub import pin_attributes
     from lrn_ray.stages import preprocess as stage
     from lrn_ray.stages.cluster import Cluster
 
-    config = load_config(None, settings or ())
-    with Cluster(address) as cluster:
-        stage.preprocess(
-            cluster, [stage.Job(source, read_records(source), out)], pin_attributes(config.attributes), config.compute
-        )
+    config = load_config(None, _overrides(settings, skip_invalid))
+    config = config.model_copy(update={"attributes": pin_attributes(config.attributes)})
+    with opened(Source(locate(source), kind)) as rows, Cluster(address) as cluster:
+        stage.preprocess(cluster, {locate(out): rows}, config)
     console.print(f"The attributes are in {out}")
 
 
 @app.command()
 def train(
-    out: RunOut, recipe: Recipe = None, data: Data = None, settings: Settings = None, address: Address = None
+    out: RunOut,
+    recipe: Recipe = None,
+    data: Data = None,
+    init: Init = None,
+    skip_invalid: SkipInvalid = False,
+    settings: Settings = None,
+    address: Address = None,
 ) -> None:
     """Train a model, after extracting any attributes that the run folder lacks."""
-    from lrn_ray.config import load_config
+    from lrn_ray.plan import training_config
     from lrn_ray.run_folder import RunFolder
     from lrn_ray.stages.run import run_until
 
-    run_until("train", load_config(recipe, settings or ()), data, RunFolder(out), address)
-    console.print(f"The model is in {out / 'model'}. Next: lrn tune --out {shlex.quote(str(out))}")
+    config = training_config(_optional(recipe), _overrides(settings, skip_invalid, init))
+    run_until("train", config, data, RunFolder(locate(out)), address)
+    console.print(f"The model is in {locate(out) / 'model'}. Next: lrn tune --out {shlex.quote(out)}")
 
 
 @app.command()
 def tune(
-    out: RunOut, recipe: Recipe = None, data: Data = None, settings: Settings = None, address: Address = None
+    out: RunOut,
+    recipe: Recipe = None,
+    space: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Search these settings, training in each trial.")
+    ] = None,
+    data: Data = None,
+    init: Init = None,
+    skip_invalid: SkipInvalid = False,
+    settings: Settings = None,
+    address: Address = None,
 ) -> None:
-    """Search the thresholds of a run's model. The recipe and the data default to the run's own."""
-    from lrn_ray.config import load_config
+    """Search the thresholds of a run's model, whose recipe and data are the defaults; or with --space, any settings."""
+    from lrn_ray.plan import training_config
     from lrn_ray.run_folder import RunFolder
+
+    folder, overrides = RunFolder(locate(out)), _overrides(settings, skip_invalid, init)
+    if space:
+        from lrn_ray.search.space import Space
+        from lrn_ray.stages.search import search
+
+        config = training_config(_optional(recipe), overrides)
+        search(config, data, Space.read(locate(space), config), folder.root, address)
+        _show_results(folder, locate(out))
+        console.print("Beside them are best.yaml and trials.csv")
+        return
     from lrn_ray.stages.run import run_until
 
-    folder = RunFolder(out)
-    manifest = folder.manifest()
-    if manifest is None and recipe is None and data is None:
+    stored = folder.manifest() or {}
+    if not stored and recipe is None and data is None:
         raise InputError(f"{out} is not a run folder; run `lrn train` first, or give --data")
-    stored = manifest or {}
-    config = load_config(recipe, settings or (), stored.get("config"))
+    config = training_config(_optional(recipe), overrides, None if recipe else stored.get("config"))
     run_until("tune", config, data or stored.get("data"), folder, address)
-    console.print(f"The tuned model is in {out / 'model'}")
+    console.print(f"The tuned model is in {locate(out) / 'model'}")
 
 
 @app.command()
 def predict(
     source: Input,
-    model: Annotated[Path, typer.Option(help="A model folder.")],
+    model: Model,
     out: Annotated[
-        Path | None, typer.Option(help="JSON lines, or Parquet by extension.", show_default="standard output")
+        str | None,
+        typer.Option(help="JSON lines, or by extension Parquet, CSV or TSV.", show_default="standard output"),
     ] = None,
+    labels: LabelFile = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add the reasoning behind the types.")] = False,
+    kind: Format = None,
+    skip_invalid: SkipInvalid = False,
     settings: Settings = None,
     address: Address = None,
 ) -> None:
-    """Type each mention of a file."""
-    from lrn_ray.formats import read_records
-    from lrn_ray.output import write_predictions
+    """Type each mention. In a text without a span, the mentions are found first."""
+    from lrn_ray.formats import Source, opened
+    from lrn_ray.output import refuse_foreign_file, write_predictions
+    from lrn_ray.shards import count_rows, read_table
     from lrn_ray.stages.predict import predicted
 
-    if out and out.is_dir():
-        raise InputError(f"--out {out} is a folder; name a file")
-    if out and out.exists() and source.exists() and out.samefile(source):
-        raise InputError(f"--out {out} would overwrite the input")
-    # Beside the output, where a cluster's workers can be expected to see it.
-    scratch = next(folder for folder in (out or Path("-")).resolve().parents if folder.exists()) if address else None
-    with predicted(read_records(source), model, _compute(settings), address, scratch) as tables:
-        write_predictions(tables, out)
+    config, target = _inference_config(settings, skip_invalid, ("compute", "mentions")), _optional(out)
+    if target:
+        refuse_foreign_file(target, locate(source))
+    with (
+        opened(Source(locate(source), kind, documents=True)) as rows,
+        predicted(rows, model, _options(labels, explain), config, address, target) as shards,
+    ):
+        write_predictions(lambda: map(read_table, shards), target)
+        if not count_rows(shards):
+            console.print("No mention was found")
 
 
 @app.command()
 def evaluate(
-    gold: Annotated[Path, typer.Argument(help="Labelled mentions.")],
-    model: Annotated[Path | None, typer.Option(help="A model folder to predict with.")] = None,
-    predictions: Annotated[Path | None, typer.Option(help="Predictions, matched to GOLD by id.")] = None,
-    types: Annotated[Path | None, typer.Option(help="The label set. Ultra-Fine's gives its tiers.")] = None,
+    gold: Annotated[str, typer.Argument(help="Labelled mentions.")],
+    model: Annotated[str | None, typer.Option(help="A model folder or a hub id to predict with.")] = None,
+    predictions: Annotated[str | None, typer.Option(help="Predictions, matched to GOLD by id.")] = None,
+    labels: LabelFile = None,
+    types: Annotated[str | None, typer.Option(help="The label set. Ultra-Fine's gives its tiers.")] = None,
     training: Annotated[
-        Path | None, typer.Option("--train", help="The training file, for counts of rare labels.")
+        str | None, typer.Option("--train", help="The training file, for counts of rare labels.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    kind: Format = None,
     settings: Settings = None,
     address: Address = None,
 ) -> None:
     """Score a model, or its predictions, against gold labels."""
-    from lrn_ray.formats import read_predicted_labels, read_records
+    from lrn_ray.formats import Source, opened, read_predicted_labels
     from lrn_ray.labels import LabelSet, read_label_names
     from lrn_ray.metrics import pair_by_id, score
+    from lrn_ray.taxonomy import with_parents
 
-    names = read_label_names(types) if types else None
-    allowed = set(names) if names else None
-    seen = LabelSet.count(record.labels or () for record in read_records(training, labelled=True)) if training else None
-    if predictions and not model:
-        found = read_predicted_labels(predictions, allowed)
-    elif model and not predictions:
-        from lrn_ray.model.description import Description
-        from lrn_ray.stages.predict import predicted
-
-        labels = Description.load(model).labels
-        names, seen = names or list(labels.names), seen or labels
-        records = read_records(gold, labelled=True, allowed=allowed)
-        with predicted(records, model, _compute(settings), address, Path.cwd() if address else None) as tables:
-            found = {
-                row["id"]: tuple(entry["label"] for entry in row["types"])
-                for table in tables
-                for row in table.to_pylist()
-            }
-    else:
+    if bool(model) == bool(predictions):
         raise InputError("give either --model or --predictions")
-    pairs = pair_by_id(read_records(gold, labelled=True, allowed=allowed), found)
-    scores = score(pairs, names or (), seen.count_by_name if seen else None)
+    names, options = read_label_names(locate(types)) if types else None, _options(labels, False)
+    allowed, seen = set(names) if names else None, None
+    if training:
+        rows = Source(locate(training), labelled=True, unique_ids=False).records()
+        seen = LabelSet.count(record.labels or () for record in rows)
+    with ExitStack() as stack:
+        source = stack.enter_context(opened(Source(locate(gold), kind, labelled=True, allowed=allowed)))
+        found: Iterable[tuple[str, Collection[str]]]
+        if model:
+            from lrn_ray.model.description import Description, find_model
+            from lrn_ray.shards import predicted_labels, read_table
+            from lrn_ray.stages.predict import predicted
+
+            if not labels:
+                own = Description.load(find_model(model)).labels
+                names, seen = names or list(own.names), seen or own
+            config = _inference_config(settings, False, ("compute",))
+            found = predicted_labels(
+                map(read_table, stack.enter_context(predicted(source, model, options, config, address)))
+            )
+        else:
+            found = read_predicted_labels(locate(str(predictions)), allowed)
+        pairs = pair_by_id(source.records(), found)
+        if labels:
+            pairs = ((with_parents(right), with_parents(given)) for right, given in pairs)
+        scores = score(pairs, names or (), seen.count_by_name if seen else None)
     if as_json:
         print(json.dumps(scores, indent=1))
     else:
-        print_scores(scores, gold.name)
+        print_scores(scores, locate(gold).name)
 
 
-def _compute(settings: list[str] | None) -> "ComputeConfig":
+@app.command()
+def serve(
+    model: Model,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs a key in LRN_API_KEY.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    labels: LabelFile = None,
+    settings: Settings = None,
+    address: Address = None,
+) -> None:
+    """Answer over HTTP, with a page to try it on, until Ctrl-C."""
+    from lrn_ray.stages.serve import serve_until_stopped
+
+    config = _inference_config(settings, False, ("compute", "mentions", "serve"))
+    serve_until_stopped(model, _options(labels, False).labels, config, host, port, address)
+
+
+def _optional(name: str | None) -> Location | None:
+    return locate(name) if name else None
+
+
+def _overrides(settings: list[str] | None, skip_invalid: bool, init: str | None = None) -> list[str]:
+    return [*(settings or ()), *["data.skip_invalid=true"] * skip_invalid, *[f"train.init={init}"] * bool(init)]
+
+
+def _inference_config(settings: list[str] | None, skip_invalid: bool, sections: tuple[str, ...]) -> "Config":
     from lrn_ray.config import load_config
 
     for setting in settings or ():
-        if not setting.strip().startswith("compute."):
-            raise InputError(f"--set {setting}: a trained model takes only compute.* settings")
-    return load_config(None, settings or ()).compute
+        if setting.strip().partition(".")[0] not in sections:
+            raise InputError(f"--set {setting}: a trained model takes only {'.*, '.join(sections)}.* settings")
+    return load_config(None, _overrides(settings, skip_invalid))
 
 
-def _show_examples(model: Path, compute: "ComputeConfig") -> None:
+def _options(labels: str | None, explain: bool) -> "Options":
+    from lrn_ray.inputs import Options
+    from lrn_ray.taxonomy import Taxonomy
+
+    return Options(Taxonomy.read(locate(labels)) if labels else None, explain)
+
+
+def _show_results(folder: "RunFolder", out: Location) -> None:
+    from lrn_ray.files import read_json
+
+    metrics = read_json(folder.metrics)
+    print_scores(metrics["dev"], "dev (calibration was fitted on it)")
+    if "test" in metrics:
+        print_scores(metrics["test"], "test")
+    console.print(f"The model is in {out / 'model'}, and the report in {out / folder.report.name}")
+
+
+def _show_examples(model: Location, compute: "ComputeConfig") -> None:
     from lrn_ray.predictor import EntityTyper
 
     print("\nThe sample is small and model-labelled, so this model is only a demonstration:")

@@ -2,10 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from string import Formatter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import (
@@ -22,8 +21,11 @@ from pydantic import (
 )
 
 from lrn_ray.errors import InputError
-from lrn_ray.files import read_lines
+from lrn_ray.files import read_yaml
+from lrn_ray.storage import Location
 
+Checked = TypeVar("Checked", bound=BaseModel)
+_MOST_RECIPES = 10
 TEMPLATE_FIELDS = ("left", "mention", "right", "head", "mask")
 
 
@@ -66,6 +68,7 @@ class DataConfig(Section):
     test: str | None = None
     types: str | None = None
     label_set: Literal["given", "train", "all_splits"] = "given"
+    skip_invalid: bool = False
 
 
 class AttributeConfig(Section):
@@ -144,6 +147,7 @@ class ModelConfig(Section):
 class TrainConfig(Section):
     """Optimisation. `batch_size` is global: workers share each batch."""
 
+    init: str | None = None
     seed: NonNegativeInt = 0
     epochs: PositiveInt = 2
     score_every: PositiveInt = 1
@@ -187,6 +191,36 @@ class TuneConfig(Section):
         return self
 
 
+class MentionConfig(Section):
+    """How mentions are found in raw text."""
+
+    finder: Literal["transformers", "stanza"] = "transformers"
+    model: str = "dslim/bert-base-NER"
+    revision: str | None = None
+    stanza_dir: str | None = None
+    language: str = "en"
+
+
+class ServeConfig(Section):
+    """The HTTP service's limits and size."""
+
+    max_body_bytes: PositiveInt = 2**20
+    max_text_characters: PositiveInt = 100_000
+    max_raw_characters: PositiveInt = 20_000
+    max_mentions: PositiveInt = 256
+    max_labels: PositiveInt = 1000
+    batch_mentions: PositiveInt = 64
+    queue_mentions: PositiveInt = 256
+    min_replicas: PositiveInt = 1
+    max_replicas: PositiveInt = 1
+
+    @model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError("min_replicas is over max_replicas")
+        return self
+
+
 class ComputeConfig(Section):
     """Where and how work runs. None of it belongs to a model."""
 
@@ -196,6 +230,7 @@ class ComputeConfig(Section):
     actors: PositiveInt | None = None
     shard_rows: PositiveInt = 500
     ray_from_rows: NonNegativeInt = 5000
+    scratch: str | None = None
     checkpoint_steps: PositiveInt = 1000
 
 
@@ -208,26 +243,32 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     tune: TuneConfig = TuneConfig()
     compute: ComputeConfig = ComputeConfig()
+    mentions: MentionConfig = MentionConfig()
+    serve: ServeConfig = ServeConfig()
+
+    def updated(self, values: Mapping[str, Any]) -> "Config":
+        """With other values for some dotted keys."""
+        settings = self.model_dump(mode="json")
+        for key, value in flatten(values):
+            _assign(settings, key, value)
+        return validated(Config, settings, "settings")
 
 
 def load_config(
-    recipe: Path | None = None, overrides: Iterable[str] = (), stored: dict[str, Any] | None = None
+    recipe: Location | None = None, overrides: Iterable[str] = (), base: Mapping[str, Any] | None = None
 ) -> Config:
-    """The defaults, then the recipe (or else a run's `stored` settings), then each `key=value`."""
-    settings: Any = copy.deepcopy(stored) or {}
-    if recipe is not None:
-        try:
-            settings = yaml.safe_load("".join(line for _, line in read_lines(recipe))) or {}
-        except yaml.YAMLError as error:
-            raise InputError(f"{recipe}: not valid YAML: {error}") from None
-        if not isinstance(settings, dict):
-            raise InputError(f"{recipe}: a recipe is a mapping of settings")
-    for override in overrides:
-        _apply(settings, override)
+    """The defaults, then `base`, then the recipe, then each `key=value`."""
+    settings = copy.deepcopy(dict(base or {}))
+    for key, value in (*(_read_recipe(recipe) if recipe else ()), *map(_parse, overrides)):
+        _assign(settings, key, value)
+    return validated(Config, settings, str(recipe or "settings"))
+
+
+def validated(kind: type[Checked], values: Any, origin: str) -> Checked:
     try:
-        return Config.model_validate(settings)
+        return kind.model_validate(values)
     except ValidationError as error:
-        raise InputError(f"{recipe or 'settings'}: {describe(error)}") from None
+        raise InputError(f"{origin}: {describe(error)}") from None
 
 
 def describe(error: ValidationError) -> str:
@@ -240,17 +281,49 @@ def describe(error: ValidationError) -> str:
     )
 
 
-def _apply(settings: dict[str, Any], override: str) -> None:
-    key, equals, text = override.partition("=")
-    if not equals:
-        raise InputError(f"--set {override}: expected key=value")
-    *sections, name = key.strip().split(".")
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as dotted keys and their values."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def nested(values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """The inverse of `flatten`."""
+    settings: dict[str, Any] = {}
+    for key, value in values:
+        _assign(settings, key, value)
+    return settings
+
+
+def _read_recipe(recipe: Location, depth: int = 0) -> list[tuple[str, Any]]:
+    """Its settings, after those of the recipe that it `extends`."""
+    written = read_yaml(recipe) or {}
+    if not isinstance(written, dict):
+        raise InputError(f"{recipe}: a recipe is a mapping of settings")
+    if depth > _MOST_RECIPES:
+        raise InputError(f"{recipe}: recipes extend each other in a circle, or over {_MOST_RECIPES} deep")
+    base = written.pop("extends", None)
+    return [*(_read_recipe(recipe.parent / str(base), depth + 1) if base else ()), *flatten(written)]
+
+
+def _assign(settings: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
     for section in sections:
         if not isinstance(settings.get(section), dict):
             settings[section] = {}
         settings = settings[section]
+    settings[name] = value
+
+
+def _parse(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"--set {override}: expected key=value")
     # Only lists and null need YAML, which would read a template's braces as a mapping.
     try:
-        settings[name] = yaml.safe_load(text) if text[:1] == "[" or text == "null" else text
+        return key.strip(), yaml.safe_load(text) if text[:1] == "[" or text == "null" else text
     except yaml.YAMLError:
         raise InputError(f"--set {override}: not a valid list; quote its items") from None

@@ -1,6 +1,7 @@
 """Finding a data set's files: a folder, the bundled sample, or a download."""
 
 import hashlib
+import re
 import urllib.request
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,10 +13,11 @@ import platformdirs
 
 from lrn_ray.config import DataConfig
 from lrn_ray.errors import InputError
-from lrn_ray.files import digest, staged
-from lrn_ray.formats import read_records
+from lrn_ray.files import digest
+from lrn_ray.formats import Source, stop
 from lrn_ray.labels import LabelSet, read_label_names
 from lrn_ray.records import Record
+from lrn_ray.storage import Location, locate, staged
 
 SAMPLE = Path(__file__).parent / "sample"
 ULTRAFINE_URL = (
@@ -35,15 +37,15 @@ _MAX_DOWNLOAD_BYTES = 2**26
 class Dataset:
     """The files of `train`, `dev` and perhaps `test`, and perhaps a label set."""
 
-    splits: dict[str, Path]
-    types: Path | None
-    folder: Path
+    splits: dict[str, Location]
+    types: Location | None
+    folder: Location
     config: DataConfig
 
     @classmethod
     def find(cls, name: str | None, config: DataConfig | None = None) -> "Dataset":
         config = config or DataConfig()
-        folder = SAMPLE if name is None else Path(name).expanduser()
+        folder = SAMPLE if name is None else locate(name)
         if name == "ultrafine" and not folder.is_dir():
             folder = platformdirs.user_cache_path("lrn-ray") / name
             download(ULTRAFINE_URL, ULTRAFINE_SHA256, folder)
@@ -60,9 +62,14 @@ class Dataset:
     def label_names(self) -> list[str] | None:
         return read_label_names(self.types) if self.types else None
 
-    def records(self, split: str) -> Iterator[Record]:
+    def source(self, split: str) -> Source:
         allowed = set(self.label_names) if self.label_names else None
-        return read_records(self.splits[split], labelled=True, allowed=allowed)
+        # Nothing looks up a training row by its id, and merged or augmented training files repeat them.
+        return Source(self.splits[split], labelled=True, allowed=allowed, unique_ids=split != "train")
+
+    def records(self, split: str) -> Iterator[Record]:
+        """Preprocessing reports the rows that this skips."""
+        return self.source(split).records((lambda *_: None) if self.config.skip_invalid else stop)
 
     def check(self) -> LabelSet:
         """Read every split, so that a fault shows before any work, and return the label set."""
@@ -97,12 +104,15 @@ def download(base_url: str, checksums: Mapping[str, str], folder: Path) -> None:
             draft.write_bytes(content)
 
 
-def _only_file(folder: Path, stem: str, named: str | None) -> Path | None:
+def _only_file(folder: Location, stem: str, named: str | None) -> Location | None:
     if named:
-        if not (folder / named).is_file():
+        if not (folder / named).exists():
             raise InputError(f"{folder}: no file {named}, which data.{stem} names")
         return folder / named
-    paths = sorted(path for path in folder.iterdir() if path.stem.lower() == stem and path.is_file())
+    paths = sorted(
+        (path for path in folder.glob("*") if re.fullmatch(rf"{stem}(\.\w+)?(\.gz)?", path.name.lower())), key=str
+    )
+    paths = [path for path in paths if path.is_file()] or paths
     if len(paths) > 1:
         raise InputError(f"{folder}: both {paths[0].name} and {paths[1].name} could be the {stem} file; keep one")
     return paths[0] if paths else None

@@ -9,7 +9,8 @@ from lrn_ray.config import Rule, Section, Thresholds
 from lrn_ray.evidence import CUE_KINDS, Evidence
 from lrn_ray.labels import LabelSet
 from lrn_ray.metrics import macro
-from lrn_ray.records import EntityType, Record
+from lrn_ray.predictions import EntityType
+from lrn_ray.records import Record
 
 # Where the weights stay if dev is too small to say better. Any other starts at 0.
 _PRIOR_WEIGHTS = {"readout": 0.5, "decoder": 0.5, "context": 0.5, "entity": 0.5}
@@ -39,13 +40,24 @@ class Decider(Section):
     def types(self, evidence: Evidence, labels: LabelSet) -> list[list[EntityType]]:
         """Each mention's types, best first."""
         scores = self.scores(evidence, labels)
-        induced = (induction(evidence, self.thresholds).sum(0) > 0) & (evidence.step == 0)
-        found: list[list[EntityType]] = [[] for _ in range(len(evidence))]
-        rows, columns = _chosen(self.rule, evidence, self.thresholds, scores).nonzero()
-        for row, column in sorted(zip(rows, columns, strict=True), key=lambda cell: -scores[cell]):
-            name, score = labels.names[evidence.label[row, column]], round(float(scores[row, column]), 4)
-            found[row].append(EntityType(name, score, "inductive" if induced[row, column] else "deductive"))
-        return found
+        kept = _chosen(self.rule, evidence, self.thresholds, scores)
+        return ranked_types(labels.names, evidence.label, scores, kept, self.induced(evidence))
+
+    def induced(self, evidence: Evidence) -> np.ndarray:
+        """Labels that the graph activates above θs and that the decoder's chain lacks."""
+        return (induction(evidence, self.thresholds).sum(0) > 0) & (evidence.step == 0)
+
+
+def ranked_types(
+    names: Sequence[str], labels: np.ndarray, scores: np.ndarray, kept: np.ndarray, induced: np.ndarray
+) -> list[list[EntityType]]:
+    """Each row's kept cells, best first. `labels` index `names`."""
+    found: list[list[EntityType]] = [[] for _ in scores]
+    order = np.argsort(-scores[kept], kind="stable")
+    cells = (array[order].tolist() for array in (kept.nonzero()[0], labels[kept], scores[kept], induced[kept]))
+    for row, label, score, is_induced in zip(*cells, strict=True):
+        found[row].append(EntityType(names[label], round(score, 4), "inductive" if is_induced else "deductive"))
+    return found
 
 
 class DevScores:
@@ -150,7 +162,7 @@ def _features(evidence: Evidence, labels: LabelSet, thresholds: Thresholds) -> d
 def _chosen(rule: Rule, evidence: Evidence, thresholds: Thresholds, scores: np.ndarray) -> np.ndarray:
     """The labels that the rule keeps. The paper's rules fall back on the network's top label."""
     if rule == "calibrated":
-        return _kept(scores, thresholds.decision)
+        return by_expected_f1(scores, thresholds.decision)
     if rule == "union":
         kept = (evidence.step > 0) | (induction(evidence, thresholds).sum(0) > 0)
     else:
@@ -159,7 +171,7 @@ def _chosen(rule: Rule, evidence: Evidence, thresholds: Thresholds, scores: np.n
     return kept
 
 
-def _kept(scores: np.ndarray, decision: float) -> np.ndarray:
+def by_expected_f1(scores: np.ndarray, decision: float) -> np.ndarray:
     """Labels over their mention's threshold, and always the top one.
 
     A label raises a set's expected F1 if its score is over half of that F1. So the threshold is `decision` where

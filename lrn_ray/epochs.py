@@ -15,14 +15,16 @@ from lrn_ray.chunks import chunks
 from lrn_ray.config import Config, Thresholds
 from lrn_ray.decider import DevScores
 from lrn_ray.evidence import Evidence
-from lrn_ray.files import read_json, write_json
+from lrn_ray.files import local_folder, read_json, write_json
 from lrn_ray.hardware import pick_device, pick_dtype
 from lrn_ray.labels import LabelSet
-from lrn_ray.model.description import Description
+from lrn_ray.model.adapting import adapted
+from lrn_ray.model.description import Description, find_model
 from lrn_ray.model.network import LabelReasoningNetwork
 from lrn_ray.model.weights import load_network, save_network
 from lrn_ray.run_folder import DEV_SCORES, HISTORY, MODEL
 from lrn_ray.shards import count_rows, read_examples, shuffled_examples
+from lrn_ray.storage import Location
 from lrn_ray.training import Trainer, place_in_group
 
 _OPTIMIZER = "optimizer.safetensors"
@@ -42,8 +44,8 @@ class Epochs:
         self,
         config: Config,
         labels: LabelSet,
-        train: list[Path],
-        dev: list[Path],
+        train: list[Location],
+        dev: list[Location],
         checkpoint: Path | None = None,
         on_step: Callable[[int, float], None] = lambda *_: None,
     ) -> None:
@@ -55,6 +57,8 @@ class Epochs:
         torch.manual_seed(config.train.seed)
         if checkpoint:
             network = load_network(checkpoint / MODEL, config.model, config.attributes, labels)
+        elif config.train.init:
+            network = adapted(local_folder(find_model(config.train.init)), config, labels, self._shuffled(0))
         else:
             network = LabelReasoningNetwork.untrained(config.model, config.attributes, labels, self._shuffled(0))
         device = pick_device(config.compute)

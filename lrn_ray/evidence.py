@@ -5,7 +5,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, save_file
+
+from lrn_ray.storage import Location
 
 CUE_KINDS = ("context", "entity", "mention", "labels")
 
@@ -49,8 +51,8 @@ class Evidence:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     @classmethod
-    def load(cls, path: Path) -> "Evidence":
-        return cls(**load_file(path))
+    def load(cls, path: Location) -> "Evidence":
+        return cls(**load(path.read_bytes()))
 
     def save(self, path: Path) -> None:
         save_file({name: np.ascontiguousarray(array) for name, array in vars(self).items()}, path)

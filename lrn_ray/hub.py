@@ -26,16 +26,20 @@ def fetch_model(name: str, revision: str | None = None) -> tuple[Path, str | Non
     config = _cached(name, "config.json", revision)
     if config and _cached(name, "model.safetensors", revision) and _cached(name, "tokenizer.json", revision):
         return config.parent, config.parent.name
+    folder = download(name, revision, _FILES, "*/*")
+    if not any(folder.glob("model*.safetensors")):
+        raise InputError(f"{name} has no safetensors weights; pickled weights are not loaded")
+    return folder, folder.name
+
+
+def download(name: str, revision: str | None, wanted: list[str], unwanted: str | None = None) -> Path:
     try:
-        folder = Path(
-            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=_FILES, ignore_patterns="*/*")
+        return Path(
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=unwanted)
         )
     except Exception as error:  # the hub's errors share no base class with those of its HTTP client
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{name} is not a folder, and could not be fetched from the hub: {cause}") from None
-    if not any(folder.glob("model*.safetensors")):
-        raise InputError(f"{name} has no safetensors weights; pickled weights are not loaded")
-    return folder, folder.name
 
 
 def load_tokenizer(folder: Path, **options: Any) -> Any:
@@ -80,6 +84,17 @@ def pin_model(config: ModelConfig) -> ModelConfig:
     vectors = {"glove": str(Path(glove).resolve())} if glove else {"vectors": _pin(config.graph.vectors, None)[0]}
     graph = config.graph.model_copy(update=vectors)
     return config.model_copy(update={"encoder": name, "revision": revision, "graph": graph})
+
+
+def local_files(attributes: AttributeConfig, model: ModelConfig | None = None) -> dict[str, Path]:
+    """What pinned settings name on this machine's disk, by setting. A path says nothing of its content."""
+    names = {
+        "attributes.masked_lm": attributes.masked_lm if attributes.templates else None,
+        "attributes.stanza_dir": attributes.stanza_dir,
+    }
+    if model:
+        names |= {"model.encoder": model.encoder, "model.graph.vectors": model.graph.glove or model.graph.vectors}
+    return {key: Path(name) for key, name in names.items() if name and Path(name).is_absolute()}
 
 
 def _pin(name: str, revision: str | None) -> tuple[str, str | None]:

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_lines
 from lrn_ray.records import clean_label
+from lrn_ray.storage import Location
 
 # SHA-256 of the first 130 names in Ultra-Fine's types.txt, which is not ours to ship.
 _ULTRAFINE_DIGEST = "0283676830e53dbef09835d5489db327d87e0856b8b0fa7259fb6bed908afbb6"
@@ -40,6 +40,11 @@ class LabelSet:
         return dict(zip(self.names, self.counts, strict=True))
 
     @cached_property
+    def index_by_phrase(self) -> dict[str, int]:
+        """Where labels share a phrase, the commonest."""
+        return {self.phrases[label]: label for label in sorted(range(len(self.names)), key=self.counts.__getitem__)}
+
+    @cached_property
     def phrases(self) -> list[str]:
         return [phrase(name) for name in self.names]
 
@@ -50,7 +55,7 @@ def phrase(label: str) -> str:
     return " ".join(re.sub("[_/]", " ", leaf).lower().split()) or label
 
 
-def read_label_names(path: Path) -> list[str]:
+def read_label_names(path: Location) -> list[str]:
     """One label a line. Blank lines and repeats are dropped."""
     names = list(dict.fromkeys(clean_label(line) for _, line in read_lines(path) if line.strip()))
     if not names:

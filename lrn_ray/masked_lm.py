@@ -167,12 +167,12 @@ class MaskedLM(nn.Module):
         return states
 
 
-def batches_by_length(prompts: Sequence[Prompt], device: torch.device) -> Iterator[list[int]]:
+def batches_by_length(lengths: Sequence[int], device: torch.device) -> Iterator[list[int]]:
     """Indices of prompts of like length: enough to fill a GPU, or few enough for a CPU's cache."""
     budget = 32768 if device.type == "cuda" else 768
     batch: list[int] = []
-    for index in sorted(range(len(prompts)), key=lambda index: len(prompts[index].ids)):
-        if batch and (len(batch) + 1) * len(prompts[index].ids) > budget:
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * lengths[index] > budget:
             yield batch
             batch = []
         batch.append(index)

@@ -14,13 +14,17 @@ Scores = dict[str, Any]
 SHOTS = (0, 1, 2)
 
 
-def macro(correct: np.ndarray, predicted: np.ndarray, gold: np.ndarray) -> dict[str, float]:
-    """From each mention's counts. F1 is that of the two means, not a mean of F1s.
+def macro(
+    correct: np.ndarray, predicted: np.ndarray, gold: np.ndarray, repeats: np.ndarray | int = 1
+) -> dict[str, float]:
+    """From each mention's counts, each `repeats` times. F1 is that of the two means, not a mean of F1s.
 
     Precision leaves out mentions with no prediction, and recall those with no gold label.
     """
-    precisions, recalls = (correct[sizes > 0] / sizes[sizes > 0] for sizes in (predicted, gold))
-    return _with_f1(_ratio(precisions.sum(), len(precisions)), _ratio(recalls.sum(), len(recalls)))
+    precision, recall = (
+        _ratio((repeats * correct / sizes.clip(1)).sum(), (repeats * (sizes > 0)).sum()) for sizes in (predicted, gold)
+    )
+    return _with_f1(precision, recall)
 
 
 def score(
@@ -33,20 +37,24 @@ def score(
     Ultra-Fine's `label_names` add its tiers, and `training_counts` adds the labels seen 0, 1 and 2 times.
     """
     groups: dict[str, set[str] | None] = {"total": None, **tiers(label_names)}
-    sizes: dict[str, list[tuple[int, ...]]] = {name: [] for name in groups}
+    sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in groups}
     tallies: dict[str, Counter[str]] = {"correct": Counter(), "predicted": Counter(), "gold": Counter()}
     for gold, predicted in pairs:
         sets = (set(gold) & set(predicted), set(predicted), set(gold))
         for name, group in groups.items():
-            sizes[name].append(tuple(len(labels if group is None else labels & group) for labels in sets))
+            sizes[name][tuple(len(labels if group is None else labels & group) for labels in sets)] += 1
         for tally, labels in zip(tallies.values(), sets, strict=True):
             tally.update(labels)
-    columns = {name: np.array(rows).reshape(-1, 3).T for name, rows in sizes.items()}
-    hits, given, wanted = columns["total"]
+    columns = {
+        name: np.array([(*row, count) for row, count in rows.items()]).reshape(-1, 4).T for name, rows in sizes.items()
+    }
+    hits, given, wanted, repeats = columns["total"]
     scores: Scores = {name: _rounded(macro(*column)) for name, column in columns.items()}
-    scores["micro"] = _rounded(_with_f1(_ratio(hits.sum(), given.sum()), _ratio(hits.sum(), wanted.sum())))
-    scores["accuracy"] = round(_ratio(((hits == given) & (hits == wanted)).sum(), len(hits)), 2)
-    scores["mentions"] = len(hits)
+    scores["micro"] = _rounded(
+        _with_f1(_ratio(hits @ repeats, given @ repeats), _ratio(hits @ repeats, wanted @ repeats))
+    )
+    scores["accuracy"] = round(_ratio(((hits == given) & (hits == wanted)) @ repeats, repeats.sum()), 2)
+    scores["mentions"] = int(repeats.sum())
     if training_counts is not None:
         scores["shots"] = {
             str(shots): {
@@ -59,17 +67,22 @@ def score(
 
 
 def pair_by_id(
-    gold: Iterable[Record], predicted: Mapping[str, Collection[str]]
+    gold: Iterable[Record], predicted: Iterable[tuple[str, Collection[str]]]
 ) -> Iterator[tuple[Collection[str], Collection[str]]]:
-    """Pairs for `score`. Both sides must have the same ids, or the score would be of something else."""
-    unmatched = set(predicted)
+    """Pairs for `score`. Both sides must have the same ids, or the score would be of something else.
+
+    Only predictions that come before their turn are held.
+    """
+    stream = iter(predicted)
+    early: dict[str, Collection[str]] = {}
     for record in gold:
-        if record.id not in predicted:
-            raise InputError(f"{record.origin}: no prediction has the id {record.id!r}")
-        unmatched.discard(record.id)
-        yield record.labels or (), predicted[record.id]
-    if unmatched:
-        raise InputError(f"the predictions hold the id {min(unmatched)!r}, which the gold file lacks")
+        while record.id not in early:
+            if (found := next(stream, None)) is None:
+                raise InputError(f"{record.origin}: no prediction has the id {record.id!r}")
+            early[found[0]] = found[1]
+        yield record.labels or (), early.pop(record.id)
+    if spare := next(iter(early.items()), None) or next(stream, None):
+        raise InputError(f"the predictions hold the id {spare[0]!r}, which the gold file lacks")
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -1,13 +1,13 @@
-"""Mentions going in and predictions coming out."""
+"""What goes in: mentions, and documents to find mentions in."""
 
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from numbers import Real
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
 
-from lrn_ray.errors import InputError
+from lrn_ray.errors import InputError, RowError
 
 MAX_MENTION_CHARACTERS = 2000
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -25,6 +25,10 @@ class Record:
     labels: tuple[str, ...] | None = None
     origin: str = field(default="", compare=False)
     """Where it was read, as `file:line`, for messages."""
+    extra: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The input's other columns, which pass through."""
+    offset: int = 0
+    """Where `text` starts, if it is a passage of a longer document."""
 
     @property
     def mention(self) -> str:
@@ -32,53 +36,53 @@ class Record:
 
 
 @dataclass(frozen=True, slots=True)
-class EntityType:
-    """A predicted label, the estimated probability that it is right, and the reasoning that gave it."""
-
-    label: str
-    score: float
-    source: Literal["deductive", "inductive"]
-
-
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    """A mention's types, best first."""
+class Document:
+    """A text whose mentions are still to be found. Its fields mean what a record's do."""
 
     id: str
     text: str
-    start: int
-    end: int
-    mention: str
-    types: list[EntityType]
+    origin: str = field(default="", compare=False)
+    extra: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    offset: int = 0
 
-    @classmethod
-    def of(cls, record: Record, types: list[EntityType]) -> "Prediction":
-        return cls(record.id, record.text, record.start, record.end, record.mention, types)
-
-    @property
-    def labels(self) -> list[str]:
-        return [entity_type.label for entity_type in self.types]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+    def mention(self, start: int, end: int) -> Record:
+        name = f"{self.id}:{self.offset + start}-{self.offset + end}"
+        return Record(name, self.text, start, end, None, self.origin, {**self.extra, "document": self.id}, self.offset)
 
 
-def parse_record(fields: Mapping[str, Any], default_id: str, origin: str) -> Record:
-    """Check a native record, whose span is given by offsets, by `mention`, or by [[marks]]."""
+Row = Record | Document
+
+
+def weight(row: Row) -> int:
+    """About how many mentions' work a row is."""
+    return 1 + len(row.text) // 100 if isinstance(row, Document) else 1
+
+
+def parse_row(fields: Mapping[str, Any], default_id: str, origin: str, extra: Mapping[str, Any] | None = None) -> Row:
+    """Check a native row. Its span is given by offsets, by `mention` or by [[marks]]; without one it is a document."""
     try:
-        text, start, end = _locate(fields)
-        _check_span(text, start, end)
-        record_id = parse_id(fields.get("id"), default_id)
-        return Record(record_id, text, start, end, parse_labels(fields.get("labels")), origin)
+        text, span = _locate(fields)
+        row_id, labels = parse_id(fields.get("id"), default_id), parse_labels(fields.get("labels"))
+        if span is None:
+            return Document(row_id, text, origin, extra or {})
+        _check_span(text, *span)
+        return Record(row_id, text, *span, labels, origin, extra or {})
     except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
+        raise RowError(origin, str(error)) from None
+
+
+def as_record(row: Row) -> Record:
+    """For work that needs the mention given."""
+    if isinstance(row, Document):
+        raise RowError(row.origin, "no mention: give start and end, or mention, or mark it as [[mention]]")
+    return row
 
 
 def parse_id(value: Any, default: str) -> str:
     """Ids are strings; a whole number is taken as its digits."""
     if value is None:
         return default
-    return str(value) if type(value) is int else _string(value, "id")
+    return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else parse_string(value, "id")
 
 
 def parse_offsets(fields: Mapping[str, Any]) -> tuple[int, int]:
@@ -95,7 +99,7 @@ def parse_labels(value: Any) -> tuple[str, ...] | None:
         return None
     if not isinstance(value, list | tuple):
         raise InputError('labels must be a list, such as ["person", "artist"]')
-    labels = tuple(dict.fromkeys(clean_label(_string(label, "a label")) for label in value))
+    labels = tuple(dict.fromkeys(clean_label(parse_string(label, "a label")) for label in value))
     if "" in labels:
         raise InputError("a label is empty")
     return labels
@@ -106,7 +110,7 @@ def clean_label(label: str) -> str:
     return unicodedata.normalize("NFC", label.strip())
 
 
-def _string(value: Any, name: str) -> str:
+def parse_string(value: Any, name: str) -> str:
     if not isinstance(value, str):
         raise InputError(f"{name} is missing" if value is None else f"{name} must be a string")
     if _SURROGATE.search(value):
@@ -114,8 +118,8 @@ def _string(value: Any, name: str) -> str:
     return value
 
 
-def _locate(fields: Mapping[str, Any]) -> tuple[str, int, int]:
-    text = _string(fields.get("text"), "text")
+def _locate(fields: Mapping[str, Any]) -> tuple[str, tuple[int, int] | None]:
+    text = parse_string(fields.get("text"), "text")
     mention = fields.get("mention")
     if fields.get("start") is not None or fields.get("end") is not None:
         start, end = parse_offsets(fields)
@@ -124,10 +128,10 @@ def _locate(fields: Mapping[str, Any]) -> tuple[str, int, int]:
                 f"the span {start}:{end} is {text[start:end][:80]!r}, not the given mention; "
                 "offsets count Unicode code points, end exclusive"
             )
-        return text, start, end
+        return text, (start, end)
     if mention is not None:
-        start = _find_once(text, _string(mention, "mention"))
-        return text, start, start + len(mention)
+        start = _find_once(text, parse_string(mention, "mention"))
+        return text, (start, start + len(mention))
     return _unmark(text)
 
 
@@ -147,15 +151,17 @@ def _find_once(text: str, mention: str) -> int:
     return first.start()
 
 
-def _unmark(text: str) -> tuple[str, int, int]:
+def _unmark(text: str) -> tuple[str, tuple[int, int] | None]:
     opening = _OPENING_MARK.search(text)
-    closing = text.find("]]", opening.end()) if opening else -1
-    if opening is None or closing < 0:
-        raise InputError("no mention: give start and end, or mention, or mark it as [[mention]]")
+    if opening is None:
+        return text, None
+    closing = text.find("]]", opening.end())
+    if closing < 0:
+        raise InputError("no mention: the mark [[ is not closed by ]]")
     if _OPENING_MARK.search(text, opening.end()):
         raise InputError("more than one [[mention]] is marked; give one mention a record")
     left, mention = text[: opening.start()], text[opening.end() : closing]
-    return left + mention + text[closing + 2 :], len(left), len(left) + len(mention)
+    return left + mention + text[closing + 2 :], (len(left), len(left) + len(mention))
 
 
 def _check_span(text: str, start: int, end: int) -> None:

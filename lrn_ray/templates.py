@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from lrn_ray.errors import InputError
+from lrn_ray.errors import RowError
 from lrn_ray.records import Record
 
 _HEAD_WORDS = 8
@@ -76,9 +76,10 @@ class PromptWriter:
             left, right = self._trim(left, right, len(prompt.ids) - self._max_tokens)
             prompt = self._fill(template, left, mention, right)
         if len(prompt.ids) > self._max_positions:
-            raise InputError(
-                f"{record.origin}: the mention and its template take {len(prompt.ids)} tokens, "
-                f"over the model's limit of {self._max_positions}"
+            raise RowError(
+                record.origin,
+                f"the mention and its template take {len(prompt.ids)} tokens, "
+                f"over the model's limit of {self._max_positions}",
             )
         return prompt
 

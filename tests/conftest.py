@@ -5,9 +5,10 @@ import os
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 import pytest
-from helpers import lrn, write_recipe
+from helpers import lrn, train_here, write_recipe
 from hypothesis import settings
-from tiny_models import FAMILIES, make_masked_lm
+from sealed import staying_on_loopback
+from tiny_models import FAMILIES, make_masked_lm, make_tagger
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -54,20 +55,23 @@ def examples(config):
 def finished_run(recipe, tmp_path_factory):
     """The folder and the output of `lrn run` on the sample."""
     out = tmp_path_factory.mktemp("finished") / "run"
-    return out, lrn("run", recipe, "--out", out)
+    environment = {name: value for name, value in os.environ.items() if name != "HF_HUB_OFFLINE"}
+    with staying_on_loopback():
+        return out, lrn("run", recipe, "--out", out, env=environment | {"HOME": str(out.parent)})
 
 
 @pytest.fixture(scope="session")
 def model(config, labels, examples, tmp_path_factory):
-    """A model folder, trained without Ray."""
-    import pyarrow.parquet as pq
+    return train_here(config, labels, examples, tmp_path_factory.mktemp("trained"))
 
-    from lrn_ray.epochs import Epochs
-    from lrn_ray.shards import examples_table
 
-    folder = tmp_path_factory.mktemp("trained")
-    pq.write_table(examples_table(examples), folder / "train.parquet")
-    epochs = Epochs(config, labels, [folder / "train.parquet"], [folder / "train.parquet"])
-    list(epochs)
-    epochs.save(folder)
-    return folder / "model"
+@pytest.fixture(scope="session")
+def tagger(tmp_path_factory):
+    return str(make_tagger(tmp_path_factory.mktemp("tagger")))
+
+
+@pytest.fixture(scope="session")
+def typer(model, tagger):
+    from lrn_ray import EntityTyper
+
+    return EntityTyper.from_pretrained(model, precision="fp32", mentions={"model": tagger})

@@ -1,11 +1,13 @@
 import pytest
 import transformers
+from helpers import parse_record
 
 from lrn_ray import InputError
 from lrn_ray.attributes.extractor import AttributeExtractor
 from lrn_ray.attributes.lemmas import load_lemmatizer
-from lrn_ray.config import AttributeConfig, ComputeConfig
-from lrn_ray.records import parse_record
+from lrn_ray.config import AttributeConfig, ComputeConfig, MentionConfig
+from lrn_ray.mentions import MentionFinder
+from lrn_ray.records import Document
 
 FP32 = ComputeConfig(precision="fp32")
 RECORD = parse_record({"text": "They were arrested by [[the FBI agents]] today."}, "1", "file:1")
@@ -52,7 +54,7 @@ def test_entity_attributes_are_lemmas_of_content_words():
 
 
 @pytest.mark.slow
-def test_stanza_lemmatises_when_it_is_chosen(masked_lms, tmp_path):
+def test_stanza_lemmatises_and_finds_mentions_when_it_is_chosen(masked_lms, tmp_path):
     from tiny_stanza import make_stanza_models
 
     config = AttributeConfig(
@@ -60,6 +62,9 @@ def test_stanza_lemmatises_when_it_is_chosen(masked_lms, tmp_path):
     )
     records = [parse_record({"text": text}, "1", "file:1") for text in ("I saw [[three geese]]", "[[the agents]] left")]
     assert [example.entity for example in AttributeExtractor(config, FP32)(records)] == [["three", "gaggle"], ["agent"]]
+    finder = MentionFinder(MentionConfig(finder="stanza", stanza_dir=config.stanza_dir), FP32)
+    (found,) = finder([Document("d", "the agents\n\nthree geese")])
+    assert [(record.start, record.mention) for record in found] == [(18, "geese")]
 
 
 def test_missing_stanza_models_are_an_error_not_a_fallback(tmp_path):

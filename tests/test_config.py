@@ -23,6 +23,7 @@ def test_overrides_beat_the_recipe(tmp_path):
         ("model.prompt={mention}", "needs a {mask}"),
         ("model.prompt={mask} {text}", "unknown field {text}"),
         ("model.prompt={mask} {left!r}", "write each field plainly"),
+        ("model.decoder.enabled=false", "graph.enabled needs decoder.enabled"),
         ("tune.decision=[0.5, 0.2]", r"must be \[low, high\]"),
     ],
 )
@@ -34,3 +35,12 @@ def test_a_bad_setting_is_named(override, cause):
 @pytest.mark.parametrize("recipe", sorted((ROOT / "pipelines").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_recipe_is_valid_and_changes_something(recipe):
     assert load_config(recipe) != Config()
+
+
+def test_a_recipe_overrides_the_one_that_it_extends(tmp_path):
+    (tmp_path / "a.yaml").write_text("train: {epochs: 7, seed: 3}")
+    (tmp_path / "b.yaml").write_text("extends: a.yaml\ntrain: {seed: 4}")
+    assert load_config(tmp_path / "b.yaml") == Config().updated({"train.epochs": 7, "train.seed": 4})
+    (tmp_path / "a.yaml").write_text("extends: b.yaml")
+    with pytest.raises(InputError, match="in a circle"):
+        load_config(tmp_path / "b.yaml")

@@ -8,7 +8,8 @@ from helpers import PUBLIC_DATA, needs_public_data, write_lines
 
 from lrn_ray import InputError, datasets
 from lrn_ray.datasets import Dataset, download
-from lrn_ray.files import digest, staged
+from lrn_ray.files import digest
+from lrn_ray.storage import staged
 
 
 @pytest.fixture

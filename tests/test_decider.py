@@ -4,10 +4,11 @@ from scipy.special import expit
 
 from lrn_ray.attributes import Example
 from lrn_ray.config import Thresholds
-from lrn_ray.decider import Decider, DevScores, _kept, induction
+from lrn_ray.decider import Decider, DevScores, by_expected_f1, induction
 from lrn_ray.evidence import Evidence
-from lrn_ray.explanations import Explanation, explain
+from lrn_ray.explanations import explain
 from lrn_ray.labels import LabelSet
+from lrn_ray.predictions import Edge, Explanation
 from lrn_ray.records import Record
 
 LABELS = LabelSet(("person", "theorist", "scientist"), (9, 2, 0))
@@ -47,17 +48,33 @@ def test_each_threshold_can_switch_an_induced_label_off():
 
 
 def test_the_threshold_falls_where_nothing_is_sure():
-    assert _kept(np.array([[0.99, 0.98, 0.3], [0.3, 0.2, 0.05]]), 0.25).tolist() == [[True, True, False]] * 2
+    assert by_expected_f1(np.array([[0.99, 0.98, 0.3], [0.3, 0.2, 0.05]]), 0.25).tolist() == [[True, True, False]] * 2
 
 
-def test_the_top_label_is_always_kept():
+def test_the_top_label_is_alwaysby_expected_f1():
     assert decide(decision=1) == [("person", "deductive")]
 
 
 def test_an_explanation_names_the_chain_and_the_attributes():
     example = Example(Record("1", "the expert", 0, 10), {"scholar": 0.2}, ["expert"])
-    expected = Explanation(["person", "theorist"], {"scientist": ["scholar", "expert"], "theorist": ["scholar"]})
-    assert explain(EVIDENCE, example, LABELS, Thresholds()) == expected
+    edges = [Edge("scholar", "context", "scientist", 0.5, 0.8), Edge("expert", "entity", "scientist", 0.25, 0.8)]
+    behind = {"person": "person", "scientist": "scientist"}
+    assert explain(EVIDENCE, example, LABELS, Thresholds(), behind) == Explanation(["person", "theorist"], edges)
+
+
+@pytest.mark.parametrize(
+    ("rule", "thresholds", "kept"),
+    [
+        ("union", {"theta_s": 0.5}, {"person", "theorist", "scientist"}),
+        ("union", {"theta_s": 0.5, "theta_c": 0.3}, {"person", "theorist"}),
+        ("union", {"theta_s": 1}, {"person", "theorist"}),
+        ("cutoff", {"decision": 0.5}, {"person", "theorist"}),
+        ("cutoff", {"decision": 1}, {"person"}),
+    ],
+)
+def test_the_papers_rules_do_not_read_the_calibrated_scores(rule, thresholds, kept):
+    (types,) = Decider(thresholds=Thresholds(**thresholds), weights={"readout": -9}, rule=rule).types(EVIDENCE, LABELS)
+    assert {found.label for found in types} == kept
 
 
 def test_fitting_calibrates_overconfident_scores_and_uses_both_kinds_of_reasoning():

@@ -1,12 +1,12 @@
 import pytest
 import torch
 import transformers
+from helpers import parse_record
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lrn_ray import InputError
 from lrn_ray.masked_lm import MaskedLM, Packed
-from lrn_ray.records import parse_record
 from lrn_ray.templates import tidy
 
 TEMPLATE = "{left} [ {mention} ] {right} It is a {mask}."

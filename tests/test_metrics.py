@@ -30,7 +30,7 @@ def test_rare_labels_are_counted_by_training_frequency():
 @pytest.mark.parametrize(("predicted", "cause"), [({}, "gold:1: no prediction"), ({"a": (), "b": ()}, "the id 'b'")])
 def test_ids_must_match(predicted, cause):
     with pytest.raises(InputError, match=cause):
-        list(pair_by_id([Record("a", "x", 0, 1, (), "gold:1")], predicted))
+        list(pair_by_id([Record("a", "x", 0, 1, (), "gold:1")], predicted.items()))
 
 
 @needs_public_data

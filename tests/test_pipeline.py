@@ -1,29 +1,33 @@
 """The stages, through the command line and a real Ray."""
 
 import json
+import os
 import shutil
 import signal
-import subprocess
-from functools import partial
 
-import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import LRN, assert_same_types, lrn, read_lines, write_lines
-from safetensors.torch import load_file
+from helpers import (
+    actors,
+    assert_all_end,
+    assert_same_types,
+    lrn,
+    lrn_here,
+    read_lines,
+    started,
+    stored,
+    trained_here,
+    wait_for,
+    weights,
+    write_lines,
+)
+from sealed import staying_on_loopback
 
+from lrn_ray import InputError
 from lrn_ray.datasets import SAMPLE
 
-pytestmark = pytest.mark.slow
-
-
-def weights(run):
-    return load_file(run / "model/reasoning.safetensors") | load_file(run / "model/encoder/model.safetensors")
-
-
-def stored(run, name):
-    return json.loads((run / name).read_text())
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("finished run")]
 
 
 def test_a_run_leaves_its_results_and_shows_only_ours(finished_run):
@@ -33,6 +37,8 @@ def test_a_run_leaves_its_results_and_shows_only_ours(finished_run):
     assert "FBI agents" in result.stdout and "--data ultrafine" in result.stdout
     assert not any(noise in result.stderr + result.stdout for noise in ("INFO", "WARNING", "pid="))
     assert "INFO" in (run / "ray.log").read_text()
+    assert b"train/loss" in next((run / "tensorboard").iterdir()).read_bytes()
+    assert not {".ray", "ray_bootstrap_config.yaml", "ray_results"} & {path.name for path in run.parent.iterdir()}
     assert [path.name for path in run.rglob(".*")] in ([], [".lock"])
 
 
@@ -43,7 +49,7 @@ def test_the_winning_thresholds_are_in_the_model_and_give_the_reported_scores(fi
     assert len({trial["theta_c"] for trial in trials}) == 6
     assert {**stored(run, "model/lrn.json")["decider"]["thresholds"], "dev_f1": best["dev_f1"]} == best
     scores = json.loads(
-        lrn(
+        lrn_here(
             "evaluate", SAMPLE / "dev.jsonl", "--model", run / "model", "--json", "--set", "compute.precision=fp32"
         ).stdout
     )
@@ -53,14 +59,15 @@ def test_the_winning_thresholds_are_in_the_model_and_give_the_reported_scores(fi
 
 def test_the_same_command_again_redoes_nothing(finished_run, recipe):
     run, first = finished_run
-    again = lrn("run", recipe, "--out", run)
+    again = lrn_here("run", recipe, "--out", run)
     assert "Ray" not in again.stderr
     assert again.stdout == first.stdout
 
 
 def test_other_settings_never_replace_or_reuse_a_model(finished_run, recipe):
     run, _ = finished_run
-    assert "different train.seed" in lrn("run", recipe, "--out", run, "--set", "train.seed=1", code=2).stderr
+    with pytest.raises(InputError, match=r"different train\.seed"):
+        lrn_here("run", recipe, "--out", run, "--set", "train.seed=1")
     assert (run / "metrics.json").exists()
 
 
@@ -88,45 +95,60 @@ def test_a_label_outside_the_set_stops_the_run_before_any_work(recipe, tmp_path)
     assert not (tmp_path / "run").exists()
 
 
-def test_two_workers_take_the_same_steps_as_one(recipe, finished_run, tmp_path):
+def with_attributes_of(finished, run):
+    shutil.copytree(finished / "attributes", run / "attributes")
+    shutil.copy(finished / "run.json", run)
+    return run
+
+
+def test_two_workers_on_one_core_take_the_same_steps_as_one(recipe, finished_run, tmp_path):
+    run = with_attributes_of(finished_run[0], tmp_path / "run")
     # 228 rows make a batch of 227, which two workers split unevenly, then one of a single row.
-    settings = ["train.epochs=1", "train.batch_size=227", "model.decoder.dropout=0"]
-    runs = [tmp_path / "1", tmp_path / "2"]
-    for run in runs:
-        run.mkdir()
-        shutil.copy(finished_run[0] / "run.json", run)
-        shutil.copytree(finished_run[0] / "attributes", run / "attributes")
-        lrn(
-            "train",
-            recipe,
-            "--out",
-            run,
-            *(f"--set={setting}" for setting in [*settings, f"compute.train_workers={run.name}"]),
-        )
-    (one,), (two,) = (stored(run, "history.json") for run in runs)
+    settings = ["train.epochs=1", "train.batch_size=227", "model.decoder.dropout=0", "compute.train_workers=2"]
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
+    with staying_on_loopback():
+        lrn("train", recipe, "--out", run, *(f"--set={setting}" for setting in settings), prefix=one_core)
+    alone = trained_here(run, tmp_path / "alone")
+    (one,), (two,) = (stored(folder, "history.json") for folder in (alone.parent, run))
     assert one["losses"] == pytest.approx(two["losses"], abs=1e-3)
     assert one["dev_f1"] == pytest.approx(two["dev_f1"], abs=0.01)
     # A step moves a weight by about its rate, 1e-3 or more.
-    torch.testing.assert_close(*map(weights, runs), atol=1e-4, rtol=0)
+    torch.testing.assert_close(weights(alone), weights(run / "model"), atol=1e-4, rtol=0)
 
 
-def test_an_interrupted_run_leaves_no_process_and_resumes_to_the_same_model(recipe, tmp_path):
-    arguments = ["train", str(recipe), "--set", "train.epochs=6", "--out"]
-    # A shell's background job, such as CI, passes on an ignored SIGINT.
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    command = [*LRN, *arguments, tmp_path / "stopped"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
-        next(line for line in process.stderr if line.startswith("Epoch 3"))
-        children = psutil.Process(process.pid).children(recursive=True)
+def test_training_outlives_its_worker_and_an_interrupt_and_gives_the_same_model(recipe, finished_run, tmp_path):
+    run = with_attributes_of(finished_run[0], tmp_path / "run")
+    arguments = ["train", recipe, "--set=train.epochs=6", "--out", run]
+    with started(*arguments) as process:
+        wait_for(process, "Epoch 1")
+        actors(process, "RayTrainWorker")[0].kill()
+        wait_for(process, "Epoch 3")
+        children = process.children(recursive=True)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
-    _, alive = psutil.wait_procs(children, timeout=20)
-    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
-    assert "Epoch 1" not in lrn(*arguments, tmp_path / "stopped").stderr
-    lrn(*arguments, tmp_path / "straight")
-    torch.testing.assert_close(weights(tmp_path / "stopped"), weights(tmp_path / "straight"))
-    history = stored(tmp_path / "stopped", "history.json")
-    assert stored(tmp_path / "stopped", "model/lrn.json")["dev_f1"] == max(epoch["dev_f1"] for epoch in history)
+    assert_all_end(children)
+    assert "Epoch 1" not in lrn(*arguments).stderr
+    torch.testing.assert_close(
+        weights(run / "model"), weights(trained_here(run, tmp_path / "straight")), atol=1e-4, rtol=0
+    )
+    assert stored(run, "model/lrn.json")["dev_f1"] == max(epoch["dev_f1"] for epoch in stored(run, "history.json"))
+
+
+def test_a_local_model_that_changed_under_its_path_is_noticed(finished_run, recipe, tmp_path):
+    run = shutil.copytree(finished_run[0], tmp_path / "run")
+    manifest = stored(run, "run.json")
+    manifest["models_sha256"]["model.encoder"] = "another"
+    (run / "run.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=r"different model\.encoder"):
+        lrn_here("run", recipe, "--out", run)
+
+
+def test_a_run_folder_of_format_1_is_taken_up(finished_run, recipe, tmp_path):
+    run = shutil.copytree(finished_run[0], tmp_path / "run")
+    manifest = stored(run, "run.json")
+    del manifest["models_sha256"], manifest["config"]["data"], manifest["config"]["model"]["readout"]
+    (run / "run.json").write_text(json.dumps(manifest | {"format_version": 1}))
+    assert lrn_here("run", recipe, "--out", run).stdout == finished_run[1].stdout
 
 
 def test_preprocess_writes_every_row_in_order(masked_lms, tmp_path):
@@ -167,8 +189,16 @@ def test_a_fault_in_an_actor_is_named_and_leaves_nothing(masked_lms, tmp_path):
     assert list(tmp_path.iterdir()) == [source]
 
 
-def test_a_fault_in_a_training_worker_is_named(recipe, tmp_path):
-    result = lrn("train", recipe, "--out", tmp_path / "run", "--set", "train.frozen_layers=9", code=2)
+def test_a_fault_in_a_training_worker_is_named(recipe, finished_run, tmp_path):
+    result = lrn(
+        "train",
+        recipe,
+        "--out",
+        with_attributes_of(finished_run[0], tmp_path / "run"),
+        "--set",
+        "train.frozen_layers=9",
+        code=2,
+    )
     assert result.stderr.endswith("error: train.frozen_layers is over the encoder's 2 layers\n")
 
 
@@ -183,4 +213,4 @@ def test_ray_data_predicts_what_one_process_does(model):
     )
     through_ray = lrn(*arguments, "--set=compute.ray_from_rows=100")
     assert "Starting Ray" in through_ray.stderr
-    assert_same_types(read_lines(through_ray.stdout), read_lines(lrn(*arguments).stdout))
+    assert_same_types(read_lines(through_ray.stdout), read_lines(lrn_here(*arguments).stdout))

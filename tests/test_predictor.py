@@ -1,15 +1,25 @@
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import assert_same_types, lrn, read_lines, write_lines
+from helpers import assert_same_types, lrn, lrn_here, read_lines, write_lines
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lrn_ray import EntityTyper, InputError
+from lrn_ray.config import Thresholds
 from lrn_ray.datasets import SAMPLE
+from lrn_ray.decider import Decider
+from lrn_ray.labels import LabelSet
+from lrn_ray.model.description import Description
+from lrn_ray.model.network import LabelReasoningNetwork
+from lrn_ray.model.weights import load_network, save_network
 from lrn_ray.output import write_predictions
 from lrn_ray.shards import predictions_table
 
@@ -18,11 +28,6 @@ TEXTS = [
     "😀 cafe\u0301\u00a0[[東京]]\u2028で [MASK] <mask> [SEP]",
     "The team won. " * 3000 + "[[She]] left.",
 ]
-
-
-@pytest.fixture(scope="module")
-def typer(model):
-    return EntityTyper.from_pretrained(model, precision="fp32")
 
 
 def dicts(predictions):
@@ -59,7 +64,7 @@ def test_bf16_stays_close_to_fp32(model, typer):
 
 def test_a_bad_mention_is_named_by_its_place(typer):
     with pytest.raises(InputError, match="mention 2: no mention"):
-        typer.predict([TEXTS[0], "unmarked"])
+        typer.predict([TEXTS[0], "[[unclosed"])
 
 
 def test_a_model_folder_can_be_moved_and_holds_no_pickle(model, typer, tmp_path):
@@ -92,37 +97,27 @@ def test_the_command_gives_what_python_gives_and_starts_no_ray(model, typer, tmp
     result = lrn(*arguments)
     assert_same_types(read_lines(result.stdout), dicts(typer.predict(TEXTS)))
     assert result.stderr == ""
-    lrn(*arguments, "--out", tmp_path / "out.parquet")
+    lrn_here(*arguments, "--out", tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet").to_pylist() == read_lines(result.stdout)
 
 
 def test_evaluating_a_model_or_its_predictions_gives_the_same(model, tmp_path):
     gold = SAMPLE / "dev.jsonl"
-    lrn("predict", gold, "--model", model, "--out", tmp_path / "out.parquet")
-    from_file = lrn(
+    lrn_here("predict", gold, "--model", model, "--out", tmp_path / "out.parquet")
+    from_file = lrn_here(
         "evaluate", gold, "--predictions", tmp_path / "out.parquet", "--train", SAMPLE / "train.jsonl", "--json"
     )
-    assert json.loads(from_file.stdout) == json.loads(lrn("evaluate", gold, "--model", model, "--json").stdout)
+    assert json.loads(from_file.stdout) == json.loads(lrn_here("evaluate", gold, "--model", model, "--json").stdout)
 
 
 @pytest.mark.parametrize(
     ("last", "cause"),
     [("[[ ]]", "the mention is empty"), ("[[" + "coach " * 200 + "]]", "the mention and its template")],
 )
-def test_a_late_fault_exits_2_and_leaves_nothing(model, tmp_path, last, cause):
+def test_a_late_fault_is_named_and_leaves_nothing(model, tmp_path, last, cause):
     source = write_lines(tmp_path / "in.jsonl", [{"text": TEXTS[0]}] * 3 + [{"text": last}])
-    result = lrn(
-        "predict",
-        source,
-        "--model",
-        model,
-        "--out",
-        tmp_path / "new/out.jsonl",
-        "--set",
-        "compute.shard_rows=2",
-        code=2,
-    )
-    assert f"error: {source}:4: {cause}" in result.stderr
+    with pytest.raises(InputError, match=f"^{source}:4: {cause}"):
+        lrn_here("predict", source, "--model", model, "--out", tmp_path / "new/out.jsonl", "--set=compute.shard_rows=2")
     assert list(tmp_path.iterdir()) == [source]
 
 
@@ -145,8 +140,75 @@ assert not {"ray", "torch", "transformers"} & set(sys.modules)
 def test_output_goes_through_a_link_or_a_pipe(typer, tmp_path):
     tables = [predictions_table(typer.predict(TEXTS[0]))]
     (tmp_path / "link").symlink_to(tmp_path / "file")
-    write_predictions(tables, tmp_path / "link")
+    write_predictions(lambda: tables, tmp_path / "link")
     os.mkfifo(tmp_path / "pipe")
     with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
-        write_predictions(tables, tmp_path / "pipe")
+        write_predictions(lambda: tables, tmp_path / "pipe")
         assert pipe.read() == (tmp_path / "file").read_text()
+
+
+def test_a_stopped_job_resumes_and_a_changed_input_does_not(model, tmp_path, monkeypatch):
+    source = write_lines(tmp_path / "in.jsonl", [{"text": f"[[{number}]]"} for number in range(6)])
+    arguments = ("predict", source, "--model", model, "--out", tmp_path / "out.jsonl", "--set=compute.shard_rows=2")
+    answer, typed = EntityTyper.answer, []
+
+    def stopping_once(self, requests):
+        typed.extend(row.mention for row in requests[0].rows)
+        if typed.count("4") == 1:
+            raise MemoryError
+        return answer(self, requests)
+
+    monkeypatch.setattr(EntityTyper, "answer", stopping_once)
+    for change, redone in (("", "45"), ("\n", "012345")):
+        typed.clear()
+        with pytest.raises(MemoryError):
+            lrn_here(*arguments)
+        typed.append("4")
+        source.write_text(source.read_text() + change)
+        lrn_here(*arguments)
+        assert "".join(typed[7:]) == redone
+        assert [row["mention"] for row in read_lines((tmp_path / "out.jsonl").read_text())] == list("012345")
+
+
+def test_a_full_disk_destroys_no_finished_result(model, tmp_path):
+    source, out = write_lines(tmp_path / "in.jsonl", [{"text": TEXTS[0]}] * 200), tmp_path / "out.jsonl"
+    lrn_here("predict", source, "--model", model, "--out", out)
+    finished, limits = out.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(finished) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            lrn_here("predict", source, "--model", model, "--out", out)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert out.read_bytes() == finished
+
+
+def test_a_hub_id_is_fetched_but_a_mistyped_path_is_not(model, typer, tmp_path, monkeypatch):
+    repository, commit = tmp_path / "hub/models--someone--typer", "0" * 40
+    shutil.copytree(model, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.chdir(tmp_path)
+    for name in ("someone/typer", f"someone/typer@{commit}"):
+        assert EntityTyper.from_pretrained(name, precision="fp32").predict(TEXTS[0]) == typer.predict(TEXTS[0])
+    for name, cause in (("someone/other", "could not be fetched from the hub"), ("hub/typo", "it does not exist")):
+        with pytest.raises(InputError, match=cause):
+            EntityTyper.from_pretrained(name)
+
+
+@settings(max_examples=4)
+@given(
+    names=st.lists(st.text('aB_/ é東"', min_size=1, max_size=6), min_size=1, max_size=5, unique=True),
+    readout=st.sampled_from(["names", "linear", "none"]),
+)
+def test_a_saved_network_gives_the_evidence_that_it_gave(config, examples, tmp_path_factory, names, readout):
+    changed, labels = config.updated({"model.readout": readout}), LabelSet(tuple(names), (1,) * len(names))
+    network = LabelReasoningNetwork.untrained(changed.model, changed.attributes, labels, ()).eval()
+    folder = tmp_path_factory.mktemp("saved")
+    save_network(network, folder)
+    Description(changed.model, changed.attributes, labels, Decider(thresholds=Thresholds(), weights={}), 0).save(folder)
+    described = Description.load(folder)
+    loaded = load_network(folder, described.model, described.attributes, described.labels)
+    assert described.labels == labels
+    np.testing.assert_equal(vars(loaded.score(examples[:3])), vars(network.score(examples[:3])))

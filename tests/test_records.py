@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from helpers import parse_record
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lrn_ray import InputError
-from lrn_ray.records import parse_record
 
 TEXT = "They were arrested by FBI agents."
 

@@ -7,11 +7,12 @@ import subprocess
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers import CHROMIUM_FLAGS
 
 from lrn_ray.report import write_report
 from lrn_ray.run_folder import RunFolder
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("finished run")]
 MARKUP = "</script><img src=x onerror=document.title='run'>"
 
 
@@ -53,8 +54,7 @@ search.value = "SENATOR brandt"; search.dispatchEvent(new Event("input"));
 def test_a_browser_draws_every_chart_and_searches_the_cases(report, tmp_path):
     head, _, tail = report.read_text(encoding="utf-8").rpartition("</body>")
     (tmp_path / "page.html").write_text(head + SEARCH + tail, encoding="utf-8")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    command = ["chromium", *flags.split(), "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    command = ["chromium", "--headless", *CHROMIUM_FLAGS]
     command += ["--no-sandbox"] if os.geteuid() == 0 else []
     command += [
         f"--user-data-dir={tmp_path / 'profile'}",

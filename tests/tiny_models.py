@@ -66,3 +66,28 @@ def make_masked_lm(family, folder):
     transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+NAMES = {"lisbon": "B-LOC", "amara": "B-PER", "okafor": "I-PER", "fbi": "B-ORG"}
+
+
+def make_tagger(folder):
+    """A token classifier with no layers, whose embeddings tag the words of `NAMES` wherever they stand."""
+    tags = ["O", *NAMES.values()]
+    tokenizer = word_pieces()
+    tokenizer = transformers.BertTokenizer(
+        vocab={piece: index for index, piece in enumerate(dict.fromkeys([*sorted(tokenizer.vocab), *NAMES]))}
+    )
+    size = SIZE | {"num_hidden_layers": 0, "max_position_embeddings": 64}
+    config = transformers.BertConfig(vocab_size=len(tokenizer), id2label=dict(enumerate(tags)), **size)
+    model = transformers.AutoModelForTokenClassification.from_config(config).requires_grad_(False)
+    embeddings = model.bert.embeddings
+    for table in (embeddings.word_embeddings, embeddings.position_embeddings, embeddings.token_type_embeddings):
+        table.weight.zero_()
+    embeddings.word_embeddings.weight[:, 0] = 1
+    for word, tag in NAMES.items():
+        embeddings.word_embeddings.weight[tokenizer.vocab[word], tags.index(tag)] = 2
+    model.classifier.weight.copy_(torch.eye(*model.classifier.weight.shape))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

@@ -1,8 +1,8 @@
-"""A Stanza tokenizer, tagger and lemmatiser, trained by Stanza's own trainers on a few words."""
+"""A Stanza tokenizer, tagger, lemmatiser and name finder, trained by Stanza's own trainers on a few words."""
 
 import json
 
-from stanza.models import lemmatizer, tagger, tokenizer
+from stanza.models import lemmatizer, ner_tagger, tagger, tokenizer
 
 # No dictionary gives "gaggle" for "geese", so a result shows which lemmatiser ran.
 SENTENCES = [
@@ -49,14 +49,25 @@ def make_stanza_models(folder):
         eval_file=treebank,
     )
     train(lemmatizer, "lemma", "--dict_only", train_file=treebank, eval_file=treebank)
+    names = folder / "names.json"
+    tagged = [[{"text": word, "ner": "S-X" if word == "geese" else "O"} for word, _, _ in words] for words in SENTENCES]
+    names.write_text(json.dumps(tagged))
+    train(
+        ner_tagger,
+        "ner",
+        "--no_pretrain --no_char --max_steps 40 --eval_interval 40 --hidden_dim 8 --word_emb_dim 8 --optim adam "
+        "--lr 0.05 --dropout 0 --word_dropout 0",
+        train_file=names,
+        eval_file=names,
+    )
     (folder / "resources.json").write_text(
         json.dumps(
             {
                 "en": {
                     "lang_name": "English",
-                    "packages": {"default": dict.fromkeys(("tokenize", "pos", "lemma"), "tiny")},
+                    "packages": {"default": dict.fromkeys(("tokenize", "pos", "lemma", "ner"), "tiny")},
                 }
-                | {processor: {"tiny": {}} for processor in ("tokenize", "pos", "lemma")}
+                | {processor: {"tiny": {}} for processor in ("tokenize", "pos", "lemma", "ner")}
             }
         )
     )

@@ -42,6 +42,8 @@ class AttributeExtractor:
         self._words: dict[int, str | None] = {}
 
     def __call__(self, records: Sequence[Record]) -> list[Example]:
+        if not records:
+            return []
         with self._lock:
             fills = [self.fill(template, records) for template in self._config.templates]
             entities = self._lemmatize([tidy(record.mention) if self._config.entity else "" for record in records])
@@ -54,7 +56,7 @@ class AttributeExtractor:
     def fill(self, template: str, records: Sequence[Record]) -> list[Fill]:
         """For each record, the likeliest word pieces at the mask and their probabilities."""
         prompts = self._writer.write(template, records)
-        batches = list(batches_by_length(prompts, self._device))
+        batches = list(batches_by_length([len(prompt.ids) for prompt in prompts], self._device))
         states = [self._lm.focus_states(Packed.of([prompts[row] for row in rows], self._device)) for rows in batches]
         fills: list[Fill] = [[] for _ in records]
         order = [row for rows in batches for row in rows]

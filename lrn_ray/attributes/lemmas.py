@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import simplemma
 
@@ -51,22 +51,24 @@ class _Simplemma:
         ]
 
 
+def load_stanza(language: str, folder: str | None, processors: str, setting: str) -> Any:
+    """A given folder is used as it is. Otherwise Stanza downloads what its own folder lacks."""
+    import stanza
+
+    source = (
+        {"dir": folder, "download_method": None}
+        if folder
+        else {"download_method": stanza.DownloadMethod.REUSE_RESOURCES}
+    )
+    try:
+        return stanza.Pipeline(language, processors=processors, logging_level="ERROR", **source)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{setting} is stanza, but its models did not load: {error}") from None
+
+
 class _Stanza:
     def __init__(self, config: AttributeConfig) -> None:
-        import stanza
-
-        # A given folder is used as it is. Otherwise Stanza downloads what its own folder lacks.
-        source = (
-            {"dir": config.stanza_dir, "download_method": None}
-            if config.stanza_dir
-            else {"download_method": stanza.DownloadMethod.REUSE_RESOURCES}
-        )
-        try:
-            self._pipeline = stanza.Pipeline(
-                config.language, processors="tokenize,pos,lemma", logging_level="ERROR", **source
-            )
-        except (OSError, ValueError) as error:
-            raise InputError(f"attributes.lemmatizer is stanza, but its models did not load: {error}") from None
+        self._pipeline = load_stanza(config.language, config.stanza_dir, "tokenize,pos,lemma", "attributes.lemmatizer")
 
     def __call__(self, texts: Sequence[str]) -> list[list[str]]:
         return [

@@ -1,5 +1,7 @@
 """The part of a model folder that is not weights: settings, labels, decider and card. It needs no torch."""
 
+import os
+import re
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -9,10 +11,13 @@ from lrn_ray.decider import Decider
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_json, read_versioned, write_json, write_text
 from lrn_ray.labels import LabelSet
+from lrn_ray.storage import Location, locate
 
-FORMAT_VERSION = 1
+# Format 2 added settings. Their defaults are what format 1 meant.
+FORMAT_VERSION = 2
 MANIFEST = "lrn.json"
 
+_HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?:@(?P<revision>[\w.-]+))?")
 _CARD = """\
 ---
 library_name: lrn-ray
@@ -43,6 +48,24 @@ it guesses traits such as gender or occupation from little evidence. Their licen
 """
 
 
+def find_model(name: str | os.PathLike[str], revision: str | None = None) -> Location:
+    """A folder, a URI, or the download of a hub id: `owner/name`, or `owner/name@revision`."""
+    folder = locate(name)
+    hub_id = _HUB_ID.fullmatch(name) if isinstance(name, str) else None
+    # Where the first part is a folder here, this is a mistyped path, and must not fetch a stranger's model.
+    if hub_id is None or Path(hub_id["owner"]).exists():
+        return folder
+    from lrn_ray.hub import download
+
+    return download(hub_id["id"], revision or hub_id["revision"], ["*.json", "*.txt", "*.model", "*.safetensors"])
+
+
+def portable_name(name: str | os.PathLike[str]) -> str:
+    """A name for the model that means the same to every worker: an absolute path, a URI, or a hub id and commit."""
+    folder = find_model(name)
+    return str(folder.resolve()) if folder == locate(name) else f"{str(name).partition('@')[0]}@{folder.name}"
+
+
 @dataclass(frozen=True)
 class Description:
     model: ModelConfig
@@ -52,7 +75,9 @@ class Description:
     dev_f1: float
 
     @classmethod
-    def load(cls, folder: Path) -> "Description":
+    def load(cls, folder: Location) -> "Description":
+        if not folder.exists():
+            raise InputError(f"{folder} is not a model folder: it does not exist")
         if not (folder / MANIFEST).is_file():
             hint = f"; did you mean {folder / 'model'}?" if (folder / "model" / MANIFEST).is_file() else ""
             raise InputError(f"{folder} is not a model folder: it holds no {MANIFEST}{hint}")
@@ -66,10 +91,10 @@ class Description:
                 Decider.model_validate(manifest["decider"]),
                 manifest["dev_f1"],
             )
-        except (OSError, KeyError, ValueError) as error:
+        except (OSError, KeyError, ValueError, AttributeError, TypeError) as error:
             raise InputError(f"{folder}: the model is damaged: {error}") from None
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         write_json(folder / "labels.json", self.labels.count_by_name)
         settings = {name: getattr(self, name).model_dump() for name in ("model", "attributes", "decider")}
         write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **settings, "dev_f1": self.dev_f1})

@@ -16,7 +16,7 @@ from lrn_ray.model.associations import Associations
 from lrn_ray.model.decoder import ClassifyingDecoder, CorrectingDecoder, listed_order
 from lrn_ray.model.graph import AttributeGraph
 from lrn_ray.model.reading import Reading, top
-from lrn_ray.model.readout import Classifier, Readout, centring_shift
+from lrn_ray.model.readout import Classifier, Readout, centring_shift, spelling
 from lrn_ray.model.vectors import WordVectors, fetch_vectors
 from lrn_ray.templates import Prompt
 
@@ -56,10 +56,15 @@ class LabelReasoningNetwork(nn.Module):
 
     @classmethod
     def untrained(
-        cls, config: ModelConfig, attributes: AttributeConfig, labels: LabelSet, training: Iterable[Example]
+        cls,
+        config: ModelConfig,
+        attributes: AttributeConfig,
+        labels: LabelSet,
+        training: Iterable[Example],
+        parts: tuple[MaskedLM, WordVectors] | None = None,
     ) -> "LabelReasoningNetwork":
-        encoder = MaskedLM(config.encoder, config.revision)
-        vectors = fetch_vectors(config.graph)
+        """`parts` are an encoder and word vectors to use in place of the pretrained ones."""
+        encoder, vectors = parts or (MaskedLM(config.encoder, config.revision), fetch_vectors(config.graph))
         network = cls(config, attributes, labels, encoder, vectors, Associations.count(training, labels))
         network.graph.label_vectors = vectors(labels.phrases)
         if isinstance(network.readout, Readout):
@@ -112,19 +117,36 @@ class LabelReasoningNetwork(nn.Module):
             logits = self._read(self._prompts(examples), self._label_vectors()).logits
             self.readout.bias.add_(centring_shift(logits, float((self._gold_ranks(examples) > 0).sum() / len(logits))))
 
-    @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> Evidence:
         """Evidence for one or more mentions, in their order."""
+        return self.score_with_summaries(examples)[0]
+
+    @torch.no_grad()
+    def score_with_summaries(self, examples: Sequence[Example]) -> tuple[Evidence, Tensor]:
         prompts = self._prompts(examples)
         vectors = self._label_vectors()
-        batches = list(batches_by_length(prompts, self.device))
+        batches = list(batches_by_length([len(prompt.ids) for prompt in prompts], self.device))
+        parts, summaries = [], []
         # Autocast keeps its bf16 copies of the weights until its outermost block ends.
         with torch.autocast(self.device.type, enabled=False):
-            parts = [
-                self._reason([examples[i] for i in rows], self._read([prompts[i] for i in rows], vectors))
-                for rows in batches
-            ]
-        return Evidence.concatenate(parts)[np.argsort(np.concatenate(batches))]
+            for rows in batches:
+                reading = self._read([prompts[row] for row in rows], vectors)
+                parts.append(self._reason([examples[row] for row in rows], reading))
+                summaries.append(reading.summary)
+        order = np.argsort(np.concatenate(batches))
+        return Evidence.concatenate(parts)[order], torch.cat(summaries)[order]
+
+    def readout_rows(self, phrases: Sequence[str], word_vectors: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """Weights and biases that give these phrases' logits from a summary. `known` has their labels, or -1."""
+        weight = torch.zeros(len(phrases), self.encoder.hidden_size, device=self.device)
+        bias = torch.full((len(phrases),), -torch.inf, device=self.device)
+        if isinstance(self.readout, Readout):
+            weight, bias = self.readout.rows_by_name(*spelling(self.encoder, self._writer, phrases), word_vectors)
+        if self.readout:
+            weight[known >= 0], bias[known >= 0] = (
+                part[known[known >= 0]] for part in self.readout.rows(self._label_vectors())
+            )
+        return weight, bias
 
     def _reason(self, examples: Sequence[Example], reading: Reading) -> Evidence:
         logits, steps = reading.logits, self.config.decoder.max_steps

@@ -1,5 +1,6 @@
 """Scoring every label from a mention's summary: by the labels' names, or as a plain classifier."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 import torch
@@ -42,8 +43,21 @@ class Classifier(nn.Module):
     def forward(self, summary: Tensor, label_vectors: Tensor, gold: Tensor | None = None) -> Tensor:
         return F.linear(summary, label_vectors, self.bias)
 
+    def rows(self, label_vectors: Tensor) -> tuple[Tensor, Tensor]:
+        return label_vectors, self.bias
+
     def loss(self, logits: Tensor, gold: Tensor) -> Tensor:
         return _bce(logits, gold)
+
+
+def spelling(encoder: MaskedLM, writer: PromptWriter, phrases: Sequence[str]) -> tuple[Tensor, Tensor]:
+    """Each phrase's mean output embedding, and its form: several words, several pieces, and their mean bias."""
+    pieces = [writer.pieces(" " + phrase) for phrase in phrases]
+    table, bias = encoder.vocabulary.weight.detach(), encoder.vocabulary.bias
+    form = torch.tensor([(" " in phrase, len(ids) > 1) for phrase, ids in zip(phrases, pieces, strict=True)])
+    biases = mean_rows(table.new_zeros(len(table), 1) if bias is None else bias[:, None], pieces)
+    # Centred on the vocabulary, not on the labels, so that no label's score depends on another.
+    return mean_rows(table, pieces) - table.mean(0), torch.cat([form.view(-1, 2).to(biases), biases], 1)
 
 
 class Readout(nn.Module):
@@ -62,19 +76,11 @@ class Readout(nn.Module):
 
     def __init__(self, encoder: MaskedLM, writer: PromptWriter, labels: LabelSet, word_size: int) -> None:
         super().__init__()
-        pieces = [writer.pieces(" " + phrase) for phrase in labels.phrases]
-        vocabulary = encoder.vocabulary
-        bias = torch.zeros(vocabulary.out_features) if vocabulary.bias is None else vocabulary.bias
-        form = [(" " in phrase, len(ids) > 1) for phrase, ids in zip(labels.phrases, pieces, strict=True)]
+        pieces, form = spelling(encoder, writer, labels.phrases)
         counts = torch.tensor(labels.counts, dtype=torch.float32)
-        # Centred on the vocabulary, not on the labels, so that no label's score depends on another.
-        self.register_buffer(
-            "pieces", mean_rows(vocabulary.weight, pieces) - vocabulary.weight.detach().mean(0), persistent=False
-        )
+        self.register_buffer("pieces", pieces, persistent=False)
         self.register_buffer("bridge", torch.zeros(word_size + 1, encoder.hidden_size))
-        self.register_buffer(
-            "form", torch.cat([torch.tensor(form), mean_rows(bias[:, None], pieces)], 1), persistent=False
-        )
+        self.register_buffer("form", form, persistent=False)
         self.register_buffer("counts", counts, persistent=False)
         self.register_buffer("seen", counts.nonzero()[:, 0], persistent=False)
         self._bridged: Tensor | None
@@ -99,10 +105,24 @@ class Readout(nn.Module):
 
     def label_vectors(self, word_vectors: Tensor) -> Tensor:
         if self._bridged is None:
-            self._bridged = F.pad(word_vectors, (0, 1), value=1.0) @ self.bridge
-        is_split = self.form[:, 1:2].bool()
-        mix = torch.where(is_split, self.mix[1], self.mix[0])
-        return (mix[:, :1] * self.pieces + mix[:, 1:] * self._bridged).index_add(0, self.seen, self.offsets)
+            self._bridged = self._across(word_vectors)
+        return self._mixed(self.pieces, self.form, self._bridged).index_add(0, self.seen, self.offsets)
+
+    def rows_by_name(self, pieces: Tensor, form: Tensor, word_vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights and biases of labels outside the label set, from their `spelling` and word vectors."""
+        prior = self._count_prior(form.new_zeros(len(form))) + form @ self.form_weights + self.bias
+        return self.scale * self._mixed(pieces, form, self._across(word_vectors)), prior
+
+    def rows(self, label_vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The read-out as a linear layer's weight and bias."""
+        return self.scale * label_vectors, self._count_prior(self.counts) + self.form @ self.form_weights + self.bias
+
+    def _across(self, word_vectors: Tensor) -> Tensor:
+        return F.pad(word_vectors, (0, 1), value=1.0) @ self.bridge
+
+    def _mixed(self, pieces: Tensor, form: Tensor, bridged: Tensor) -> Tensor:
+        mix = torch.where(form[:, 1:2].bool(), self.mix[1], self.mix[0])
+        return mix[:, :1] * pieces + mix[:, 1:] * bridged
 
     def forward(self, summary: Tensor, label_vectors: Tensor, gold: Tensor | None = None) -> Tensor:
         """Logits, [mentions, labels].

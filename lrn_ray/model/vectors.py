@@ -125,4 +125,5 @@ def mean_rows(table: Tensor, bags: Sequence[Sequence[int]]) -> Tensor:
     """The mean of each bag's rows in fp32, or zeros for an empty bag."""
     rows = torch.tensor([row for bag in bags for row in bag], dtype=torch.long)
     starts = torch.tensor([0, *accumulate(map(len, bags))][:-1], dtype=torch.long)
-    return F.embedding_bag(torch.arange(len(rows)), table.detach()[rows].float(), starts, mode="mean")
+    places = torch.arange(len(rows), device=table.device)
+    return F.embedding_bag(places, table.detach()[rows].float(), starts.to(places), mode="mean")

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import optuna
 import plotly.graph_objects as go
+from optuna.distributions import FloatDistribution
 
-from lrn_ray.config import Thresholds
+from lrn_ray.config import Config, Thresholds
 from lrn_ray.decider import DevScores
 from lrn_ray.metrics import Scores
+from lrn_ray.search.folder import Trial
+from lrn_ray.search.space import Range, Space
 
 # Liu et al. 2021, tables 2 to 4. They apply to Ultra-Fine alone.
 _PAPER_F1 = {
@@ -92,34 +95,62 @@ def thresholds(dev: DevScores, chosen: Thresholds) -> go.Figure:
     return _figure("Dev F1 as one threshold moves", "threshold", "F1", *lines)
 
 
-def importance(trials: Sequence[dict[str, float]]) -> go.Figure:
-    shares = dict.fromkeys(_SYMBOLS, 0.0)
-    if len({trial["dev_f1"] for trial in trials}) > 1:
-        spans = {name: [trial[name] for trial in trials] for name in _SYMBOLS}
-        ranges: dict[str, Any] = {
-            name: optuna.distributions.FloatDistribution(min(span), max(span), log=True) for name, span in spans.items()
-        }
+def threshold_importance(trials: Sequence[dict[str, float]]) -> go.Figure:
+    spans = {name: [trial[name] for trial in trials] for name in _SYMBOLS}
+    ranges = {_SYMBOLS[name]: FloatDistribution(min(span), max(span), log=True) for name, span in spans.items()}
+    tried = [({symbol: trial[name] for name, symbol in _SYMBOLS.items()}, trial["dev_f1"]) for trial in trials]
+    return _importance("threshold", ranges, tried)
+
+
+def search(trials: Sequence[Trial], space: Space, base: Config) -> list[go.Figure]:
+    """Each trial's curve, dev F1 against each setting, and how much each setting matters."""
+    scored = [trial for trial in trials if trial.state != "failed" and trial.curve]
+    curves = [
+        go.Scatter(name=str(trial.number), x=list(dict(trial.curve)), y=list(dict(trial.curve).values()))
+        for trial in scored
+    ]
+    figures = [_figure("Each trial's best dev F1 so far", "epoch", "F1", *curves).update_xaxes(dtick=1)]
+    distributions = space.distributions(base)
+    for key in distributions:
+        values = space.space.get(key)
+        marks = [
+            go.Scatter(
+                name=state,
+                x=[trial.point[key] if isinstance(values, Range) else _text(trial.point[key]) for trial in group],
+                y=[trial.dev_f1 for trial in group],
+                mode="markers",
+                marker_size=10,
+            )
+            for state in ("complete", "stopped")
+            if (group := [trial for trial in scored if trial.state == state])
+        ]
+        scale = ("log" if values.log else "linear") if isinstance(values, Range) else "category"
+        figures.append(_figure(f"Dev F1 by {key}", None, "F1", *marks).update_xaxes(type=scale))
+    tried = [(space.encode(trial.point), trial.curve[-1][1]) for trial in scored]
+    return [*figures, _importance("setting", distributions, tried)]
+
+
+def _importance(what: str, ranges: dict[str, Any], tried: Sequence[tuple[dict[str, Any], float]]) -> go.Figure:
+    shares = dict.fromkeys(ranges, 0.0)
+    if len({dev_f1 for _, dev_f1 in tried}) > 1:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(direction="maximize")
         study.add_trials(
-            optuna.trial.create_trial(
-                params={name: trial[name] for name in ranges}, distributions=ranges, value=trial["dev_f1"]
-            )
-            for trial in trials
+            optuna.trial.create_trial(params=values, distributions=ranges, value=dev_f1) for values, dev_f1 in tried
         )
         shares |= optuna.importance.get_param_importances(study)
-    return _figure(
-        f"Importance of each threshold in {len(trials)} trials",
-        None,
-        "share",
-        _bars("share", _SYMBOLS.values(), shares.values()),
-    )
+    title = f"Importance of each {what} in {len(tried)} trials"
+    return _figure(title, None, "share", _bars("share", shares, shares.values()))
+
+
+def _text(value: Any) -> str:
+    return html.escape(str(value), quote=False)  # Plotly reads tags in its text
 
 
 def cooccurrence(gold: Sequence[Collection[str]], predicted: Sequence[Collection[str]]) -> list[go.Figure]:
     """Heat maps over the commonest gold labels, on one scale."""
     names = [name for name, _ in Counter(label for row in gold for label in row).most_common(_HEAT_MAP_LABELS)]
-    shown = [html.escape(name, quote=False) for name in names]  # Plotly reads tags in its text
+    shown = list(map(_text, names))
     figures = []
     for title, rows in (("Gold", gold), ("Predicted", predicted)):
         present = np.array([[name in row for name in names] for row in rows], dtype=float)

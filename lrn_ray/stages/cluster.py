@@ -7,8 +7,9 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 from unittest.mock import patch
@@ -16,7 +17,8 @@ from unittest.mock import patch
 import platformdirs
 
 from lrn_ray.config import ComputeConfig
-from lrn_ray.errors import InputError
+from lrn_ray.errors import InputError, RowError
+from lrn_ray.storage import Location
 from lrn_ray.terminal import console, others_to_file
 
 _ALWAYS = {
@@ -44,6 +46,7 @@ _EMBEDDED = {
 }
 # glibc hands freed tensors back to the kernel, and faulting them in again costs a fifth of a training step.
 _WORKERS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_ARENA_MAX": "1"}
+_NODE_ID = "ray.io/node-id"
 # Rows travel in Parquet files, so the object store needs little.
 _OBJECT_STORE_BYTES = 256 * 2**20
 
@@ -77,13 +80,20 @@ class Cluster:
         self._started = False
         self._stack = ExitStack()
 
+    @classmethod
+    def running(cls, address: str | None) -> "Cluster":
+        """For code in one of Ray's own processes."""
+        cluster = cls(address)
+        cluster._started = True
+        return cluster
+
     def __enter__(self) -> "Cluster":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._stack.close()
-        if self._started and isinstance(error, Exception):
-            if cause := _input_error_behind(error):
+        if self._started and isinstance(error, Exception) and not isinstance(error, InputError):
+            if cause := input_error_behind(error):
                 raise InputError(cause) from None
             console.print(f"Ray's log is in {self._log}")
 
@@ -108,23 +118,82 @@ class Cluster:
     def pool(
         self, compute: ComputeConfig, wanted: int | None, cpu_default: int, most: int, whole_gpus: bool = False
     ) -> Pool:
-        """Workers that the cluster can hold at once: `wanted`, else one a GPU, else `cpu_default` a node."""
+        pool = plan_pool(compute, wanted, cpu_default, most)
+        gpus = sum(node.get("GPU", 0) for node in _node_resources())
+        if pool.gpus and not gpus and not self.address:
+            raise InputError("compute.device is cuda, but Ray finds no GPU")
+        if whole_gpus and 0 < pool.gpus < 1:
+            if not self.address:
+                raise InputError(f"{pool.size} workers need a GPU each, but Ray finds {gpus:.0f}")
+            return replace(pool, gpus=1)  # an autoscaler may yet bring them
+        return pool
+
+    def require_visible(self, written: Iterable[Location], read: Iterable[Location]) -> None:
+        """Refuse a local path that another node of a joined cluster lacks, or has as a folder of its own."""
+        if not self.address:
+            return
+        self.start()
         import ray
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus = [node["GPU"] for node in nodes if node.get("GPU")]
-        cpus = [node["CPU"] for node in nodes if node.get("CPU")]
-        if compute.device == "cuda" and not gpus:
-            if not self.address:
-                raise InputError("compute.device is cuda, but Ray finds no GPU")
-            return Pool(min(wanted or 1, most), 0, 1)  # an autoscaler may yet bring GPU nodes
-        if gpus and compute.device != "cpu":
-            size = min(wanted or int(sum(gpus)), most)
-            if whole_gpus and size > sum(gpus):
-                raise InputError(f"{size} workers need a GPU each, but Ray finds {sum(gpus):.0f}")
-            return Pool(size, 0, 1 if size <= sum(gpus) else _largest_share([1] * int(sum(gpus)), size))
-        size = min(wanted or sum(min(cpu_default, max(1, int(node))) for node in cpus) or 1, most)
-        return Pool(size, _largest_share(cpus or [1], size), 0)
+        with ExitStack() as stack:
+            probes = {path: path for path in read if isinstance(path, Path) and path.is_absolute()}
+            for folder in {folder for folder in written if isinstance(folder, Path)}:
+                probes[folder] = Path(stack.enter_context(tempfile.NamedTemporaryFile(dir=folder, prefix=".lrn-")).name)
+            # Strings and a plain function, so that the task imports nothing.
+            check = ray.remote(num_cpus=0)(lambda paths: list(map(os.path.exists, paths)))
+            nodes = [node for node in ray.nodes() if node["Alive"]] if probes else []
+            paths = list(map(str, probes.values()))
+            answers = [check.options(label_selector={_NODE_ID: node["NodeID"]}).remote(paths) for node in nodes]
+            for seen in ray.get(answers):
+                if not all(seen):
+                    raise unseen(list(probes)[seen.index(False)])
+
+
+def unseen(path: Location) -> InputError:
+    return InputError(
+        f"{path} is a local path that another node of the cluster cannot see; "
+        "use a shared file system, or a URI such as s3://bucket/folder"
+    )
+
+
+def this_node() -> dict[str, str]:
+    """A label selector, for what must live as long as its caller."""
+    import ray
+
+    return {_NODE_ID: ray.get_runtime_context().get_node_id()}
+
+
+def this_node_resource() -> dict[str, float]:
+    """The same as a resource, which Tune takes. Nodes on one machine share an address, but the head has a name."""
+    import ray
+
+    own = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == this_node()[_NODE_ID])
+    return {max(name for name in own if name.startswith("node:")): 0.001}
+
+
+def plan_pool(
+    compute: ComputeConfig, wanted: int | None, cpu_default: int, most: int = sys.maxsize, spare_cpus: int = 0
+) -> Pool:
+    """Workers that the cluster can hold at once: `wanted`, else one a GPU, else `cpu_default` a node."""
+    nodes = _node_resources()
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    cpus = sorted(node["CPU"] for node in nodes if node.get("CPU")) or [1]
+    if compute.device == "cuda" and not gpus:
+        return Pool(min(wanted or 1, most), 0, 1)  # an autoscaler may yet bring GPU nodes
+    if gpus and compute.device != "cpu":
+        size = min(wanted or gpus, most)
+        return Pool(size, 0, 1 if size <= gpus else _largest_share([1] * gpus, size))
+    if cpus[-1] <= spare_cpus:
+        return Pool(wanted or len(cpus), 0, 0)
+    cpus[-1] -= spare_cpus
+    size = min(wanted or sum(min(cpu_default, max(1, int(node))) for node in cpus), most)
+    return Pool(size, _largest_share(cpus, size), 0)
+
+
+def _node_resources() -> list[dict[str, float]]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _largest_share(nodes: list[float], workers: int) -> float:
@@ -161,10 +230,10 @@ def _start_embedded(home: Path) -> None:
         )
 
 
-def _input_error_behind(error: BaseException | None) -> str | None:
+def input_error_behind(error: BaseException | None) -> str | None:
     """The message of an `InputError` that a worker raised, out of the errors that Ray wraps it in."""
     while error is not None:
-        if type(error) is InputError:
+        if type(error) in (InputError, RowError):
             return str(error)
         failures = getattr(error, "worker_failures", {}).values()
         error = next(iter(failures), None) or getattr(error, "cause", None) or error.__cause__

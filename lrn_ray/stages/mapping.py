@@ -1,82 +1,81 @@
 """Ray Data: a pool of actors turns each shard into another. Preprocessing and prediction both use it."""
 
+import pickle
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from lrn_ray.config import ComputeConfig
+from lrn_ray.config import ComputeConfig, Config
 from lrn_ray.errors import InputError
-from lrn_ray.files import staged
 from lrn_ray.shards import count_rows, shards_in
-from lrn_ray.stages.cluster import Cluster
+from lrn_ray.stages.cluster import Cluster, unseen
+from lrn_ray.storage import Location, locate, remove_drafts
 from lrn_ray.terminal import progress
+from lrn_ray.work import Transform, transform_shard
 
-Transform = Callable[[pa.Table], pa.Table]
+Load = Callable[[ComputeConfig], Transform]
 # Single-threaded actors waste the least, but each holds a copy of the model.
 _ACTORS_PER_CPU_NODE = 4
 
 
+def pending_shards(folders: Mapping[Location, Location]) -> list[tuple[Location, Location]]:
+    """Each shard of a source folder that its target folder lacks, and where it goes."""
+    pending = []
+    for source, target in folders.items():
+        done = {shard.name for shard in shards_in(target)}
+        pending += [(shard, target / shard.name) for shard in shards_in(source) if shard.name not in done]
+    return pending
+
+
 def map_shards(
-    cluster: Cluster,
-    load: Callable[[ComputeConfig], Transform],
-    folders: Mapping[Path, Path],
-    compute: ComputeConfig,
-    description: str,
+    cluster: Cluster, load: Load, folders: Mapping[Location, Location], config: Config, description: str
 ) -> None:
-    """Transform each source folder's shards into its target folder, skipping those already there.
+    """Actors write whole shards under their source's name, so order is kept and a retry repeats no row."""
+    if pending := pending_shards(folders):
+        cluster.start()
+        import ray.data
 
-    Actors write whole shards under their source's name, so order is kept and a retry repeats no row.
-    """
-    jobs = [
-        {"source": str(shard.resolve()), "target": str((target / shard.name).resolve())}
-        for source, target in folders.items()
-        for shard in shards_in(source)
-        if not (target / shard.name).exists()
-    ]
-    if not jobs:
-        return
-    cluster.start()
-    import ray.data
-
-    pool = cluster.pool(compute, compute.actors, _ACTORS_PER_CPU_NODE, len(jobs))
-    results = ray.data.from_items(jobs, override_num_blocks=len(jobs)).map_batches(
-        _ShardWorker,
-        fn_constructor_args=(load, pool.compute(compute), pool.threads),
-        batch_size=1,
-        # One shard at a time, so that none waits behind a busy actor while another is idle.
-        compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=1),
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-    )
-    with progress(description, count_rows(Path(job["source"]) for job in jobs)) as show:
-        done = 0
-        for result in results.iter_batches(batch_size=None, prefetch_batches=0):
-            if fault := "".join(result["fault"]):
-                raise InputError(fault)
-            done += int(result["rows"].sum())
-            show(done)
+        pool = cluster.pool(config.compute, config.compute.actors, _ACTORS_PER_CPU_NODE, len(pending))
+        jobs = [{"source": str(source.resolve()), "target": str(target.resolve())} for source, target in pending]
+        results = ray.data.from_items(jobs, override_num_blocks=len(jobs)).map_batches(
+            _ShardWorker,
+            fn_constructor_args=(load, pool.compute(config.compute), pool.threads, config.data.skip_invalid),
+            batch_size=1,
+            # One shard at a time, so that none waits behind a busy actor while another is idle.
+            compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=1),
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+        )
+        with progress(description, count_rows(source for source, _ in pending)) as show:
+            done = 0
+            for result in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                for row in result.to_pylist():
+                    if row["fault"]:
+                        raise pickle.loads(row["fault"])
+                    done += row["rows"]
+                show(done)
+    for target in folders.values():
+        remove_drafts(target)
 
 
 class _ShardWorker:
-    def __init__(self, load: Callable[[ComputeConfig], Transform], compute: ComputeConfig, threads: int) -> None:
+    def __init__(self, load: Load, compute: ComputeConfig, threads: int, skip_invalid: bool) -> None:
         import torch
 
         torch.set_num_threads(threads)
-        self._load, self._compute = load, compute
+        self._load, self._compute, self._skip_invalid = load, compute, skip_invalid
         self._transform: Transform | None = None
 
-    def __call__(self, jobs: dict[str, Any]) -> Iterator[dict[str, list[Any]]]:
-        for source, target in zip(jobs["source"], jobs["target"], strict=True):
+    def __call__(self, jobs: dict[str, Any]) -> Iterator[Any]:
+        import pyarrow as pa
+
+        for source, target in zip(map(locate, jobs["source"]), map(locate, jobs["target"]), strict=True):
+            rows, fault = 0, b""
             try:
+                if not source.exists():  # this node may have joined since the driver looked
+                    raise unseen(source)
                 # Loaded here, as Ray would restart an actor whose constructor fails, and hide the cause.
                 self._transform = self._transform or self._load(self._compute)
-                table = self._transform(pq.read_table(source))
-            except InputError as error:
-                yield {"rows": [0], "fault": [str(error)]}
-                continue
-            with staged(Path(target)) as draft:
-                pq.write_table(table, draft)
-            yield {"rows": [len(table)], "fault": [""]}
+                rows = transform_shard(self._transform, source, target, self._skip_invalid)
+            except (InputError, OSError) as error:
+                fault = pickle.dumps(error)
+            yield pa.table({"rows": [rows], "fault": [fault]})

@@ -1,68 +1,91 @@
 """Batch prediction: in this process for a small input, through Ray Data for a large one."""
 
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import gettempdir
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from lrn_ray.config import ComputeConfig
-from lrn_ray.hub import pin_attributes
-from lrn_ray.model.description import Description
-from lrn_ray.records import Record
-from lrn_ray.shards import count_rows, examples_from, predictions_table, records_from, shards_in, write_record_shards
+from lrn_ray.config import ComputeConfig, Config, MentionConfig
+from lrn_ray.files import digest, read_json
+from lrn_ray.formats import Source
+from lrn_ray.hub import local_files, pin_attributes
+from lrn_ray.inputs import Options, Request
+from lrn_ray.model.description import MANIFEST, Description, find_model, portable_name
+from lrn_ray.shards import count_rows, examples_from, predictions_table, rows_from, shards_in
 from lrn_ray.stages.cluster import Cluster
-from lrn_ray.stages.mapping import Transform, map_shards
+from lrn_ray.stages.mapping import map_shards, pending_shards
+from lrn_ray.storage import Location, files_in, locate
 from lrn_ray.terminal import progress
+from lrn_ray.work import Transform, Work, transform_shard
 
 
 @contextmanager
 def predicted(
-    records: Iterable[Record], model: Path, compute: ComputeConfig, address: str | None, scratch: Path | None
-) -> Iterator[Iterator[pa.Table]]:
-    """All the predictions, as tables in the records' order. A fault is raised before any is given.
+    source: Source, model: str, options: Options, config: Config, address: str | None, out: Location | None = None
+) -> Iterator[list[Location]]:
+    """All the prediction shards, in the input's order. A fault is raised before any is given.
 
-    Shards wait on disk, under `scratch` or the system's temporary folder.
+    They wait beside `out`, where the same command resumes, or else in a scratch folder.
     """
-    attributes = Description.load(model).attributes
-    with tempfile.TemporaryDirectory(prefix=".lrn-", dir=scratch) as name:
-        source, target = Path(name, "records"), Path(name, "predictions")
-        write_record_shards(records, source, compute.shard_rows)
-        pin_attributes(attributes)  # fetches the masked LM once, not in every actor
-        rows = count_rows(shards_in(source))
-        if address or rows >= compute.ray_from_rows:
-            with Cluster(address) as cluster:
-                predict_shards(cluster, model, source, target, compute)
+    model = portable_name(model)
+    folder = find_model(model)
+    attributes = Description.load(folder).attributes
+    with ExitStack() as stack:
+        if out is not None and (out.is_file() or not out.exists()):
+            settings = config.model_dump(
+                mode="json", include={"mentions": True, "data": True, "compute": {"precision"}}
+            )
+            inputs = [digest(source.path), str(source), source.kind, read_json(folder / MANIFEST), files_in(folder)]
+            work = Work.beside(out, [*inputs, repr(options), settings])
         else:
-            _predict_here(model, source, target, compute, rows)
-        yield map(pq.read_table, shards_in(target))
+            out = Path(source.path.name if source.name is None else "stdin").resolve()
+            # The system's temporary folder is seldom shared between nodes.
+            scratch = config.compute.scratch or (Path.cwd() if address else gettempdir())
+            work = Work(locate(scratch) / f".lrn-{uuid.uuid4().hex}")
+            if isinstance(work.root, Path):
+                work.root.mkdir(0o700, parents=True)
+            stack.callback(work.finish)
+        with work.dropped_if_useless(), Cluster(address) as cluster:
+            cluster.require_visible([work.root.parent], [locate(model), *local_files(attributes).values()])
+            mentions = work.load(source, config.compute.shard_rows, config.data.skip_invalid)
+            pin_attributes(attributes)  # fetches the masked LM once, not in every actor
+            if address or mentions >= config.compute.ray_from_rows:
+                predict_shards(cluster, model, work.rows, work.results, config, options)
+            else:
+                _predict_here(_load_typer(model, options, config.mentions, config.compute), work, config)
+        yield shards_in(work.results)
+        if config.data.skip_invalid:
+            work.report_rejects(out.parent / f"{out.name}.rejects.jsonl")
+        work.finish()
 
 
-def predict_shards(cluster: Cluster, model: Path, source: Path, target: Path, compute: ComputeConfig) -> None:
-    """Shards of records, or of this model's attributes, into shards of predictions."""
-    map_shards(cluster, partial(_load_typer, model.resolve()), {source: target}, compute, "Predicting")
+def predict_shards(
+    cluster: Cluster, model: str, source: Location, target: Location, config: Config, options: Options
+) -> None:
+    """Shards of rows, or of this model's attributes, into shards of predictions."""
+    map_shards(cluster, partial(_load_typer, model, options, config.mentions), {source: target}, config, "Predicting")
 
 
-def _predict_here(model: Path, source: Path, target: Path, compute: ComputeConfig, rows: int) -> None:
-    predict = _load_typer(model, compute)
-    target.mkdir()
-    with progress("Predicting", rows, visible=rows > compute.shard_rows) as show:
-        for number, shard in enumerate(shards_in(source), 1):
-            pq.write_table(predict(pq.read_table(shard)), target / shard.name)
-            show(min(rows, number * compute.shard_rows))
+def _predict_here(predict: Transform, work: Work, config: Config) -> None:
+    pending, done = pending_shards({work.rows: work.results}), 0
+    with progress("Predicting", count_rows(source for source, _ in pending), visible=len(pending) > 1) as show:
+        for source, target in pending:
+            done += transform_shard(predict, source, target, config.data.skip_invalid)
+            show(done)
 
 
-def _load_typer(model: Path, compute: ComputeConfig) -> Transform:
+def _load_typer(model: str, options: Options, mentions: MentionConfig, compute: ComputeConfig) -> Transform:
     from lrn_ray.predictor import EntityTyper
 
-    typer = EntityTyper(model, compute)
+    typer = EntityTyper(find_model(model), compute, mentions)
 
     def predict(table: pa.Table) -> pa.Table:
-        if "context_attributes" in table.column_names:
-            return predictions_table(typer.predict_examples(examples_from(table)))
-        return predictions_table(typer.predict_records(records_from(table)))
+        if "context_attributes" in table.column_names and len(table):
+            return predictions_table(typer.predict_examples(examples_from(table), [options] * len(table)))
+        return predictions_table(typer.answer([Request(rows_from(table), options)])[0])
 
     return predict

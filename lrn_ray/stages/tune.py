@@ -5,7 +5,6 @@ This module imports Ray, so import it after `Cluster.start`.
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from ray import tune
@@ -13,55 +12,59 @@ from ray.tune.search.optuna import OptunaSearch
 
 from lrn_ray.config import Config, Thresholds
 from lrn_ray.decider import DevScores
-from lrn_ray.evidence import Evidence
-from lrn_ray.files import write_json
-from lrn_ray.model.description import Description
 from lrn_ray.run_folder import RunFolder
-from lrn_ray.shards import read_examples
+from lrn_ray.stages.cluster import this_node_resource
 from lrn_ray.terminal import console, progress
+from lrn_ray.thresholds import ThresholdSearch
 
 
 def tune_thresholds(run: RunFolder, config: Config) -> None:
-    """Writes the winners into the model folder, and every trial into `run.trials`."""
-    description = Description.load(run.model)
-    records = [example.record for example in read_examples(run.shards("dev"))]
-    dev = DevScores(Evidence.load(run.dev_scores), records, description.labels, description.decider.rule)
-    ranges = {name: getattr(config.tune, name) for name in Thresholds.model_fields}
-    # The search starts from the default θc and θs at their best decision threshold.
-    first = dev.fit_with_best_decision(Thresholds())[0].thresholds
-    start = {name: min(max(value, ranges[name][0]), ranges[name][1]) for name, value in first}
-    with (
-        progress("Tuning", config.tune.trials) as show,
-        tempfile.TemporaryDirectory(dir=run.root, prefix=".tune-") as scratch,
-    ):
-        results = tune.Tuner(
-            tune.with_parameters(_trial, dev=dev),
-            param_space={name: tune.loguniform(*bounds) for name, bounds in ranges.items()},
-            tune_config=tune.TuneConfig(
+    search = ThresholdSearch(run, config)
+    with progress("Tuning", config.tune.trials) as show:
+        results = run_trials(
+            tune.with_parameters(_trial, dev=search.dev),
+            tune.TuneConfig(
                 metric="dev_f1",
                 mode="max",
-                search_alg=OptunaSearch(seed=config.train.seed, points_to_evaluate=[start]),
+                search_alg=OptunaSearch(seed=config.train.seed, points_to_evaluate=[search.start]),
                 num_samples=config.tune.trials,
                 # A trial takes a fraction of a second, and in sequence the search is repeatable.
                 max_concurrent_trials=1,
                 reuse_actors=True,
             ),
-            run_config=tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[_Progress(show)]),
-        ).fit()
-        if results.errors:
-            raise results.errors[0]
-        trials = [
-            {**result.config, "dev_f1": result.metrics["dev_f1"]}
-            for result in results
-            if "dev_f1" in (result.metrics or {})
-        ]
+            {name: tune.loguniform(*bounds) for name, bounds in search.ranges.items()},
+            [_Progress(show)],
+        )
+    if errors := [result.error for result in results if result.error]:
+        raise errors[0]
+    trials = [
+        {**result.config, "dev_f1": result.metrics["dev_f1"]}
+        for result in results
+        if "dev_f1" in (result.metrics or {})
+    ]
     if len(trials) < config.tune.trials:
         raise KeyboardInterrupt  # Tune takes Ctrl-C as a request to return early
-    best = max(trials, key=lambda trial: trial["dev_f1"])
-    decider, dev_f1 = dev.fit(Thresholds(**{name: best[name] for name in ranges}))
-    replace(description, decider=decider, dev_f1=dev_f1).save(run.model)
-    write_json(run.trials, trials)
+    best = search.finish(trials)
     console.print("θc {theta_c:.3f}, θs {theta_s:.3f}, decision {decision:.3f}: dev F1 {dev_f1:.2f}".format(**best))
+
+
+def run_trials(
+    trial: Callable[..., Any], config: tune.TuneConfig, space: dict[str, Any] | None = None, callbacks: Any = None
+) -> list[Any]:
+    """Trials run on this node and hold no core. They outlive other nodes, and Tune's files need no shared disk."""
+    with tempfile.TemporaryDirectory(prefix="lrn-tune-", ignore_cleanup_errors=True) as scratch:
+        # The retries are for a killed process.
+        failures = tune.FailureConfig(max_failures=2)
+        return list(
+            tune.Tuner(
+                tune.with_resources(trial, this_node_resource()),
+                param_space=space,
+                tune_config=config,
+                run_config=tune.RunConfig(
+                    storage_path=scratch, verbose=0, callbacks=callbacks, failure_config=failures
+                ),
+            ).fit()
+        )
 
 
 def _trial(thresholds: dict[str, float], dev: DevScores) -> dict[str, float]:

@@ -1,0 +1,66 @@
+"""All that a run or a search reads, checked and pinned before any work starts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from lrn_ray.config import Config, flatten, load_config
+from lrn_ray.datasets import Dataset
+from lrn_ray.errors import InputError
+from lrn_ray.files import digest
+from lrn_ray.hub import local_files, pin_attributes, pin_model
+from lrn_ray.labels import LabelSet
+from lrn_ray.model.description import Description, find_model, portable_name
+from lrn_ray.run_folder import describe_inputs
+from lrn_ray.storage import Location, locate
+
+
+def training_config(recipe: Location | None, overrides: Iterable[str], stored: dict[str, Any] | None = None) -> Config:
+    """With `train.init`, the model and attribute settings default to that model's."""
+    overrides = list(overrides)
+    config = load_config(recipe, overrides, stored)
+    if stored or not config.train.init:
+        return config
+    start = Description.load(find_model(config.train.init))
+    return load_config(
+        recipe, overrides, {"model": start.model.model_dump(), "attributes": start.attributes.model_dump()}
+    )
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    dataset: Dataset
+    labels: LabelSet
+    manifest: dict[str, Any]
+    models: list[Location]
+    """The folders and files of models that workers will read."""
+
+    @classmethod
+    def make(cls, config: Config, data: str | None) -> "Plan":
+        dataset = Dataset.find(data, config.data)
+        labels = dataset.check()
+        config, models = pin(config)
+        digests = {key: digest(path) for key, path in models.items()}
+        manifest = describe_inputs(config, data and str(dataset.folder.resolve()), dataset.digests(), digests)
+        return cls(config, dataset, labels, manifest, list(models.values()))
+
+
+def pin(config: Config) -> tuple[Config, dict[str, Location]]:
+    """Settings that mean the same to every worker, and the models that they name by path or URI."""
+    config = config.model_copy(update={"attributes": pin_attributes(config.attributes)})
+    if not config.train.init:
+        config = config.model_copy(update={"model": pin_model(config.model)})
+        return config, dict(local_files(config.attributes, config.model))
+    # The encoder and the word vectors come from the trained model.
+    init = portable_name(config.train.init)
+    ours, theirs = (
+        dict(flatten(model.model_dump())) for model in (config.model, Description.load(find_model(init)).model)
+    )
+    for key in ("encoder", "readout", "graph.vectors", "graph.glove"):
+        if ours[key] != theirs[key]:
+            raise InputError(f"model.{key} must stay {theirs[key]}, as in {config.train.init}")
+    models: dict[str, Location] = dict(local_files(config.attributes))
+    if locate(init).exists():
+        models["train.init"] = locate(init)
+    return config.updated({"train.init": init}), models
