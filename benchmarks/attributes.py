@@ -1,6 +1,6 @@
 """`lrn preprocess` beside `pipeline("fill-mask")` called a sentence at a time in fp32.
 
-    python benchmarks/attributes.py FILE... [--conll FILE]
+    python benchmarks/attributes.py FILE...
 
 Ours is timed as a whole command, with Ray's start and the loading of models. The pipeline is timed warm, on a
 random sample of the same rows, half before our run and half after, and is given whole sentences.
@@ -28,17 +28,6 @@ from lrn_ray.shards import read_examples, shards_in
 from lrn_ray.templates import render, tidy
 
 
-def tagged_spans(path: Path) -> Iterator[Record]:
-    for sentence in path.read_text(encoding="utf-8").split("\n\n"):
-        pairs = [line.split() for line in sentence.splitlines() if line.strip()]
-        text, start = " ".join(pair[0] for pair in pairs), 0
-        for tag, group in groupby(pairs, key=lambda pair: pair[-1]):
-            end = start + len(" ".join(pair[0] for pair in group))
-            if tag != "O":
-                yield Record("", text, start, end)
-            start = end + 1
-
-
 def fill_mask(pipeline: transformers.Pipeline, template: str, records: list[Record]) -> tuple[list[Fill], float]:
     parts = ((record.text[: record.start], record.mention, record.text[record.end :]) for record in records)
     texts = [f" {pipeline.tokenizer.mask_token}".join(render(template, *map(tidy, part))) for part in parts]
@@ -52,11 +41,10 @@ def fill_mask(pipeline: transformers.Pipeline, template: str, records: list[Reco
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="+")
-    parser.add_argument("--conll", type=Path, help="tagged text to make up the number of mentions")
     parser.add_argument("--mentions", type=int, default=20_000)
     parser.add_argument("--sample", type=int, default=400)
     options = parser.parse_args()
-    sources = chain(*map(read_records, options.files), tagged_spans(options.conll) if options.conll else ())
+    sources = chain(*map(read_records, options.files))
     records = list(islice(sources, options.mentions))
     rows = random.Random(0).sample(range(len(records)), options.sample)
     sample, half = [records[row] for row in rows], options.sample // 2

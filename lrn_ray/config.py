@@ -149,7 +149,7 @@ class TrainConfig(Section):
 
     init: str | None = None
     seed: NonNegativeInt = 0
-    epochs: PositiveInt = 2
+    epochs: NonNegativeInt = 2
     score_every: PositiveInt = 1
     batch_size: PositiveInt = 16
     encoder_rate: NonNegativeFloat = 5e-5
@@ -161,6 +161,12 @@ class TrainConfig(Section):
     clip: PositiveFloat = 1.0
     frozen_layers: NonNegativeInt = 0
     encoder_dropout: bool = False
+
+    @model_validator(mode="after")
+    def _check_epochs(self) -> Self:
+        if not self.epochs and not self.init:
+            raise ValueError("epochs must be greater than 0, unless there is a trained model to start from")
+        return self
 
     def steps(self, rows: int) -> int:
         return self.epochs * math.ceil(rows / self.batch_size)
@@ -246,12 +252,12 @@ class Config(Section):
     mentions: MentionConfig = MentionConfig()
     serve: ServeConfig = ServeConfig()
 
-    def updated(self, values: Mapping[str, Any]) -> "Config":
+    def updated(self, values: Mapping[str, Any], origin: str = "settings") -> "Config":
         """With other values for some dotted keys."""
         settings = self.model_dump(mode="json")
         for key, value in flatten(values):
             _assign(settings, key, value)
-        return validated(Config, settings, "settings")
+        return validated(Config, settings, origin)
 
 
 def load_config(

@@ -65,15 +65,16 @@ class Epochs:
         network.to(device).eval().encoder_dtype = pick_dtype(config.compute.precision, device)
         if not checkpoint:
             network.centre(list(islice(self._shuffled(0), _CENTRING_SAMPLE)))
-        steps = config.train.steps(count_rows(train))
-        self._steps_per_epoch = steps // config.train.epochs
-        self.trainer = Trainer(network, config.train, steps)
+        self._steps_per_epoch = math.ceil(count_rows(train) / config.train.batch_size)
+        self.trainer = Trainer(network, config.train, self._steps_per_epoch * config.train.epochs)
         if checkpoint:
             self.trainer.load_state(checkpoint / _OPTIMIZER)
 
     def __iter__(self) -> Iterator[dict[str, Any] | None]:
         """At each pause: the epoch, its loss and its dev F1, or None if dev was not scored."""
         config, trainer = self._config.train, self.trainer
+        if not config.epochs:
+            yield self._finish(0)
         finished, skipped = divmod(trainer.steps_done, self._steps_per_epoch)
         for epoch in range(finished + 1, config.epochs + 1):
             is_scored = epoch % config.score_every == 0 or epoch == config.epochs
@@ -107,7 +108,7 @@ class Epochs:
         self._decider, dev_f1 = dev.fit_with_best_decision(Thresholds())
         losses, self._losses = self._losses, []
         self.history.append({"epoch": epoch, "dev_f1": dev_f1, "losses": losses})
-        return {"epoch": epoch, "dev_f1": dev_f1, "loss": float(np.mean(losses))}
+        return {"epoch": epoch, "dev_f1": dev_f1, "loss": float(np.mean(losses or math.nan))}
 
     def _shuffled(self, epoch: int) -> Iterator[Example]:
         return shuffled_examples(self._train, f"{self._config.train.seed}/{epoch}")

@@ -27,6 +27,7 @@ def test_every_space_gives_valid_settings(path):
         ("space: {train.rate: [1]}", "train.rate: no such setting"),
         ("space: {train.clip: {low: 2, high: 1}}", "low must be below high"),
         ("{space: {train.clip: [1, 2]}, start: [{train.clip: 3}]}", "outside the space"),
+        ("variants: {a: {train.batch_size: 0}}", "space.yaml: train.batch_size"),
         ("trials: 3", "give a space"),
     ],
 )
@@ -39,7 +40,7 @@ def test_a_bad_space_is_named(tmp_path, content, cause):
 @pytest.mark.slow
 def test_a_search_outlives_a_failed_trial_and_a_killed_driver_and_stops_a_poor_trial(recipe, tmp_path):
     frozen = dict.fromkeys(("train.encoder_rate", "train.offset_rate", "train.prior_rate", "train.reasoning_rate"), 0)
-    variants = {"good": {"train.clip": 2}, "poor": frozen | {"train.epochs": 500}, "=bad": {"train.batch_size": 0}}
+    variants = {"good": {"train.clip": 2}, "poor": frozen | {"train.epochs": 500}, "=bad": {"train.frozen_layers": 9}}
     (tmp_path / "space.yaml").write_text(json.dumps({"variants": variants}))
     out = tmp_path / "search"
     arguments = (
@@ -56,7 +57,7 @@ def test_a_search_outlives_a_failed_trial_and_a_killed_driver_and_stops_a_poor_t
         wait_for(process, "Trial 1 complete")
         process.send_signal(signal.SIGKILL)
     finished_at = (out / "trials/1/history.json").stat().st_mtime_ns
-    assert "Attributes" not in lrn(*arguments).stderr
+    assert "277/277" not in lrn(*arguments).stderr  # the attributes of train and dev
     assert (out / "trials/1/history.json").stat().st_mtime_ns == finished_at
 
     table = list(csv.DictReader((out / "trials.csv").read_text().splitlines()))
@@ -65,7 +66,7 @@ def test_a_search_outlives_a_failed_trial_and_a_killed_driver_and_stops_a_poor_t
         ("poor", "stopped"),
         ("'=bad", "failed"),
     ]
-    assert table[1]["epochs"] == "2" and "train.batch_size" in table[2]["error"]
+    assert table[1]["epochs"] == "2" and "train.frozen_layers" in table[2]["error"]
     assert stored(out, "metrics.json")["dev"]["total"]["f1"] == pytest.approx(float(table[0]["dev_f1"]), abs=0.01)
     assert len(stored(out, "trials.json")) == 6 and len(list((out / "attributes").iterdir())) == 1
     assert load_config(out / "best.yaml").train.clip == 2

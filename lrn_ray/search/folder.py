@@ -68,6 +68,9 @@ class SearchFolder:
         attributes = self.root / "attributes" / fingerprint(config.attributes.model_dump(mode="json"), 8)
         return RunFolder(self._trial_root(trial) if trial else self.root, attributes)
 
+    def stop_sign(self, trial: Trial) -> Location:
+        return self._trial_root(trial) / "stopped"
+
     @property
     def best(self) -> Trial | None:
         complete = [trial for trial in self.trials if trial.state == "complete"]

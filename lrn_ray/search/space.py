@@ -54,6 +54,8 @@ class Space(Section):
                 is_number and allowed.low <= value <= allowed.high if isinstance(allowed, Range) else value in allowed
             ):
                 raise InputError(f"{path}: start: {key}={value} is outside the space")
+        for point in space.first_points:
+            base.updated(space.settings(point), str(path))
         return space
 
     @property

@@ -5,15 +5,19 @@ This module imports Ray, so import it after `Cluster.start`.
 
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
 import ray.train
 import torch
+from ray.experimental import internal_kv
+from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.placement_group import PlacementGroup
 from ray.util.queue import Empty, Queue
 from tensorboardX import SummaryWriter
 
@@ -32,6 +36,8 @@ from lrn_ray.terminal import console, progress
 Event = dict[str, Any]
 # Lost workers and nodes. Ray counts announced preemptions apart, without a limit.
 _RECOVERIES = 10
+# After a fault. Workers that did not meet it would wait for the others for ever.
+_WINDING_UP_SECONDS = 20
 
 
 def train(
@@ -40,18 +46,30 @@ def train(
     config: Config,
     labels: LabelSet,
     pool: Pool,
-    on_epoch: Callable[[Event], None] = lambda _: None,
+    goes_on: Callable[[Event], bool] | None = None,
 ) -> None:
-    """Leaves the model, its dev scores and the history in `run`. It resumes from the last checkpoint."""
+    """Leaves the model, its dev scores and the history in `run`. It resumes from the last checkpoint.
+
+    `goes_on` is asked after each scoring of dev but the last. If it says no, training ends and leaves no model.
+    """
     config = config.model_copy(update={"compute": pool.compute(config.compute)})
-    steps = config.train.steps(count_rows(run.shards("train")))
-    if not steps or not count_rows(run.shards("dev")):
+    rows = count_rows(run.shards("train"))
+    if not rows or not count_rows(run.shards("dev")):
         raise InputError("no row of train or of dev is left to work on")
-    events = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
+    _release_group(run)
+    new_queue = partial(Queue, actor_options={"num_cpus": 0, "label_selector": this_node()})
+    events, verdicts, is_stopped = new_queue(), new_queue() if goes_on else None, False
     system, root = arrow_path(run.root)
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"config": config, "labels": labels, "run": run, "threads": pool.threads, "events": events},
+        train_loop_config={
+            "config": config,
+            "labels": labels,
+            "run": run,
+            "threads": pool.threads,
+            "events": events,
+            "verdicts": verdicts,
+        },
         torch_config=TorchConfig() if cluster.address else OneMachine(),
         scaling_config=ray.train.ScalingConfig(
             # The number of workers changes no step, so a cluster's training goes on with those that it has.
@@ -69,17 +87,20 @@ def train(
         ),
     )
     outcome = _in_thread(trainer.fit)
-    with progress("Training", steps) as show, _tensorboard(run.tensorboard) as board:
+    with progress("Training", config.train.steps(rows)) as show, _tensorboard(run.tensorboard) as board:
         for event in _events_until(outcome, events):
             if "epoch" in event:
                 board.add_scalar("dev/f1", event["dev_f1"], event["steps"])
                 console.print("Epoch {epoch}: loss {loss:.3f}, dev F1 {dev_f1:.2f}".format(**event))
-                on_epoch(event)
+                if goes_on and verdicts is not None and event["epoch"] < config.train.epochs:
+                    is_stopped = not goes_on(event)
+                    verdicts.put(is_stopped)
             else:
                 board.add_scalar("train/loss", event["loss"], event["steps"])
                 show(event["steps"])
     result = outcome.result()
-    events.shutdown()
+    if is_stopped:
+        return
     best, last = (
         run.checkpoints / Path(checkpoint.path).name
         for checkpoint in (result.get_best_checkpoint("dev_f1", "max"), result.checkpoint)
@@ -88,6 +109,16 @@ def train(
     copy(best / DEV_SCORES, run.dev_scores)
     copy(best / MODEL, run.model, MANIFEST)
     remove(run.checkpoints)
+
+
+def _group_key(run: RunFolder) -> str:
+    return f"lrn-ray/workers/{run.root}"
+
+
+def _release_group(run: RunFolder) -> None:
+    """Free what an earlier try still reserves, if its process was killed. Train does that only with a dashboard."""
+    if group := internal_kv._internal_kv_get(_group_key(run)):
+        ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group)))
 
 
 def _in_thread(fit: Callable[[], Any]) -> Future[Any]:
@@ -109,6 +140,7 @@ def _events_until(outcome: Future[Any], events: Queue) -> Iterator[Event]:
         with suppress(Empty):
             event = events.get(timeout=0.5)
             if "fault" in event:
+                wait([outcome], _WINDING_UP_SECONDS)
                 raise event["fault"]
             yield event
 
@@ -131,12 +163,14 @@ def _work(job: dict[str, Any]) -> None:
     try:
         _train(**job)
     except (InputError, OSError, SafetensorError) as error:
-        # Another try would meet the same fault, so the driver is told to stop. A full disk is one of these.
+        # Another try would meet the same fault, so Ray is not told of it. A full disk is one of these.
         job["events"].put({"fault": OSError(str(error)) if isinstance(error, SafetensorError) else error})
-        raise
 
 
-def _train(config: Config, labels: LabelSet, run: RunFolder, threads: int, events: Queue) -> None:
+def _train(
+    config: Config, labels: LabelSet, run: RunFolder, threads: int, events: Queue, verdicts: Queue | None
+) -> None:
+    internal_kv._internal_kv_put(_group_key(run), ray.util.get_current_placement_group().id.binary())
     from lrn_ray.epochs import Epochs, is_finished
 
     if not run.root.exists():  # this node may have joined since the driver looked
@@ -161,3 +195,6 @@ def _train(config: Config, labels: LabelSet, run: RunFolder, threads: int, event
             ray.train.report(reported, ray.train.Checkpoint.from_directory(draft) if leads else None)
         if metrics:
             tell(reported)
+            is_asked = verdicts is not None and metrics["epoch"] < config.train.epochs
+            if is_asked and broadcast_from_rank_zero(verdicts.get() if leads and verdicts is not None else None):
+                return

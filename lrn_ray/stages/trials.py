@@ -13,6 +13,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from lrn_ray.config import Config
+from lrn_ray.files import write_text
 from lrn_ray.plan import Plan, pin
 from lrn_ray.search.folder import SearchFolder, Trial
 from lrn_ray.stages.cluster import Cluster, Pool, input_error_behind
@@ -36,9 +37,6 @@ def run_search(cluster: Cluster, folder: SearchFolder, config: Config, plan: Pla
     if everyone.size < workers:
         everyone = cluster.pool(config.compute, workers, 1, workers, whole_gpus=True)
     searcher = _Searcher(folder, config)
-    scheduler = space.grace_epochs and ASHAScheduler(
-        "epoch", max_t=_MOST_EPOCHS, grace_period=space.grace_epochs, reduction_factor=space.reduction
-    )
     job = _Job(cluster.address, folder, config, plan, replace(everyone, size=workers))
     run_trials(
         tune.with_parameters(_trial, job=job),
@@ -46,7 +44,7 @@ def run_search(cluster: Cluster, folder: SearchFolder, config: Config, plan: Pla
             metric="dev_f1",
             mode="max",
             search_alg=searcher,
-            scheduler=scheduler or None,
+            scheduler=_Halving(folder) if space.grace_epochs else None,
             num_samples=max(space.count, len(folder.trials)),
             max_concurrent_trials=everyone.size // workers,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -55,6 +53,20 @@ def run_search(cluster: Cluster, folder: SearchFolder, config: Config, plan: Pla
     if not searcher.is_finished:
         raise KeyboardInterrupt  # Tune takes Ctrl-C as a request to return early
     folder.free_space()
+
+
+class _Halving(ASHAScheduler):
+    """Asks a trial to stop. Tune would kill it, and its Train run would keep its cores."""
+
+    def __init__(self, folder: SearchFolder) -> None:
+        space, self._folder = folder.space, folder
+        super().__init__("epoch", max_t=_MOST_EPOCHS, grace_period=space.grace_epochs, reduction_factor=space.reduction)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> Any:
+        reported = Trial.model_validate_json(result["trial"])
+        if super().on_trial_result(tune_controller, trial, result) == self.STOP and reported.state == "running":
+            write_text(self._folder.stop_sign(reported), "")
+        return self.CONTINUE
 
 
 class _Searcher(OptunaSearch):
@@ -97,7 +109,7 @@ class _Searcher(OptunaSearch):
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         trial = self._running.get(trial_id)
-        if trial and trial.state in ("running", "failed"):
+        if trial and trial.state in ("running", "failed") and result["epoch"]:
             trial.curve = Trial.model_validate_json(result["trial"]).curve
             self._folder.save()
             console.print(f"Trial {trial.number}, epoch {result['epoch']}: dev F1 {result['dev_f1']:.2f}")
@@ -165,13 +177,15 @@ def _train(trial: Trial, job: _Job) -> None:
         ]
         tune.report({"epoch": epoch, "dev_f1": trial.dev_f1, "trial": trial.model_dump_json()})
 
-    def on_epoch(event: dict[str, Any]) -> None:
-        if event["epoch"] < config.train.epochs:  # after the last, there is nothing left to save by stopping
-            report(event["epoch"], event["dev_f1"])
+    def goes_on(event: dict[str, Any]) -> bool:
+        report(event["epoch"], event["dev_f1"])  # it returns once the scheduler has seen the result
+        return not job.folder.stop_sign(trial).exists()
 
     extract(cluster, run, plan.dataset, config, ("train", "dev"))
     if not run.has_model:
-        train(cluster, run, config, plan.labels, job.pool, on_epoch)
+        train(cluster, run, config, plan.labels, job.pool, goes_on)
+    if not run.has_model:
+        return
     thresholds = ThresholdSearch(run, config)
     best = thresholds.finish(thresholds.run_here())
     trial.state = "complete"
