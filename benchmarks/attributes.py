@@ -13,8 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from pathlib import Path
 
 import torch

@@ -31,7 +31,9 @@ def wording(label: str) -> str:
     return f"other {steps[-2] if steps[:-1] else 'thing'}" if steps[-1] == "other" else steps[-1]
 
 
-def entail(records: Sequence[Record], names: list[str], dtype: torch.dtype, batch: int) -> tuple[list[list[str]], float]:
+def entail(
+    records: Sequence[Record], names: list[str], dtype: torch.dtype, batch: int
+) -> tuple[list[list[str]], float]:
     pipeline = transformers.pipeline("zero-shot-classification", "facebook/bart-large-mnli", dtype=dtype)
     by_wording = {wording(name): name for name in reversed(names)}
     pipeline("Warm up.", ["test"])
@@ -45,7 +47,10 @@ def entail(records: Sequence[Record], names: list[str], dtype: torch.dtype, batc
 
 
 def f1(records: Sequence[Record], found: Sequence[Collection[str]]) -> float:
-    pairs = ((with_parents(record.labels or ()), with_parents(labels)) for record, labels in zip(records, found, strict=False))
+    pairs = (
+        (with_parents(record.labels or ()), with_parents(labels))
+        for record, labels in zip(records, found, strict=False)
+    )
     return score(pairs)["total"]["f1"]
 
 

@@ -7,13 +7,25 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from lrn_ray.decider import DevScores
-from lrn_ray.evidence import Evidence
+from lrn_ray.evidence import CUE_KINDS, Evidence
 from lrn_ray.model.description import Description
 from lrn_ray.run_folder import RunFolder
 from lrn_ray.shards import read_examples
 
 WITHHELD = {"nothing": (), "graph": ("activation",), "decoder": ("marginal", "step"), "associations": ("association",)}
+
+
+def without_attributes(evidence: Evidence, kind: str) -> Evidence:
+    """Neither their edges nor their associations."""
+    stays = evidence.is_entity == (kind == "context")
+    return replace(
+        evidence,
+        edge_weight=evidence.edge_weight * stays[..., None],
+        association=evidence.association * (np.array(CUE_KINDS) != kind),
+    )
 
 
 def main() -> None:
@@ -22,10 +34,13 @@ def main() -> None:
     run = RunFolder(parser.parse_args().run)
     description, evidence = Description.load(run.model), Evidence.load(run.dev_scores)
     records = [example.record for example in read_examples(run.shards("dev"))]
-    for name, arrays in WITHHELD.items():
-        rest = replace(evidence, **{array: 0 * getattr(evidence, array) for array in arrays})
+    remaining = {
+        name: replace(evidence, **{array: 0 * getattr(evidence, array) for array in arrays})
+        for name, arrays in WITHHELD.items()
+    } | {f"{kind} attributes": without_attributes(evidence, kind) for kind in ("context", "entity")}
+    for name, rest in remaining.items():
         _, f1 = DevScores(rest, records, description.labels).fit_with_best_decision(description.decider.thresholds)
-        print(f"{name:<14}{f1:.2f}")
+        print(f"{name:<20}{f1:.2f}")
 
 
 if __name__ == "__main__":

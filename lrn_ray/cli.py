@@ -31,7 +31,7 @@ app = typer.Typer(
 Recipe = Annotated[str | None, typer.Argument(help="A YAML file of settings.", show_default=False)]
 Input = Annotated[str, typer.Argument(metavar="INPUT", help="A file, a folder, or - for standard input.")]
 Format = Annotated[
-    Literal["json", "csv", "conll", "parquet", "text"] | None,
+    Literal["json", "csv", "conll", "parquet", "lines", "text"] | None,
     typer.Option("--format", help="The input's format.", show_default="by its extension and first lines"),
 ]
 Data = Annotated[

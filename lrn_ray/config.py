@@ -192,7 +192,7 @@ class TuneConfig(Section):
     def _check_ranges(self) -> Self:
         for name in Thresholds.model_fields:
             low, high = getattr(self, name)
-            if low >= high:
+            if low > high:
                 raise ValueError(f"{name} must be [low, high]")
         return self
 

@@ -25,8 +25,6 @@ MAX_DEPTH = 10
 # These say nothing of a mention. They stand for whatever their siblings do not cover.
 _CATCH_ALLS = {"other", "others", "misc", "miscellaneous"}
 _HEADERS = {"label", "labels", "type", "types", "name"}
-# A child must reach this many times the decision threshold, as a share of its parent's score.
-_CHILD_BAR = 1.5
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ class Taxonomy:
         for parent, children in self._families.items():
             share, is_open = (scores[:, parent], kept[:, parent]) if parent >= 0 else (1.0, True)
             strongest = scores[:, children].max(1)
-            is_clear = strongest > _CHILD_BAR * decision * share
+            is_clear = strongest > decision * share
             rest = next((child for child in children if phrase(self.names[child]) in _CATCH_ALLS), None)
             # At the top something is always kept, as it is without own labels.
             must_keep = parent < 0 and rest is None

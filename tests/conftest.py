@@ -1,17 +1,26 @@
 """Tiny random models and a tiny run, so that no test needs a download."""
 
 import os
+from contextlib import ExitStack
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 import pytest
 from helpers import lrn, train_here, write_recipe
 from hypothesis import settings
-from sealed import staying_on_loopback
+from sealed import CAN_SEAL, loopback_only, staying_on_loopback
 from tiny_models import FAMILIES, make_masked_lm, make_tagger
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Before any library starts a thread, as a thread stays in the namespace that it was started in.
+    if CAN_SEAL:
+        stack = ExitStack()
+        stack.enter_context(loopback_only())
+        config.add_cleanup(stack.close)
 
 
 @pytest.fixture(scope="session")

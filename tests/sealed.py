@@ -92,7 +92,7 @@ def address(kernel_hex):
 
 
 def private_ray(home):
-    """The environment for a Ray that a test starts itself, inside `loopback_only`."""
+    """The environment for a Ray that a test starts itself. Such a test is marked `needs_namespace`."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return os.environ | {
         "HOME": str(home),

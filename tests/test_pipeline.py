@@ -174,6 +174,7 @@ def test_preprocess_writes_every_row_in_order(masked_lms, tmp_path):
     assert "would delete notes.txt" in lrn("preprocess", source, "--out", tmp_path / "out", other, code=2).stderr
 
 
+@pytest.mark.extended
 def test_a_fault_in_an_actor_is_named_and_leaves_nothing(masked_lms, tmp_path):
     source = write_lines(tmp_path / "in.jsonl", [{"text": "[[a]]"}, {"text": "[[" + "coach " * 200 + "]]"}])
     result = lrn(
@@ -189,6 +190,7 @@ def test_a_fault_in_an_actor_is_named_and_leaves_nothing(masked_lms, tmp_path):
     assert list(tmp_path.iterdir()) == [source]
 
 
+@pytest.mark.extended
 def test_a_fault_in_a_training_worker_is_named(recipe, finished_run, tmp_path):
     result = lrn(
         "train",

@@ -23,7 +23,7 @@ from helpers import (
     wait_for,
     wait_until,
 )
-from sealed import loopback_only, needs_namespace, private_ray, staying_on_loopback
+from sealed import needs_namespace, private_ray, staying_on_loopback
 
 from lrn_ray import InputError
 
@@ -113,7 +113,7 @@ def test_serve_run_takes_the_file_and_its_thresholds(model, tmp_path):
     file["applications"][0]["deployments"][1]["user_config"] = {"decision": 0.9}
     (tmp_path / "serve.yaml").write_text(json.dumps(file))
     command = [Path(sys.executable).with_name("serve"), "run", tmp_path / "serve.yaml"]
-    with loopback_only(), subprocess.Popen(command, env=private_ray(tmp_path)) as process:
+    with subprocess.Popen(command, env=private_ray(tmp_path)) as process:
         try:
             wait_until(lambda: is_healthy("http://127.0.0.1:8000/"), process)
             assert requests.get("http://127.0.0.1:8000/v1/model").json()["thresholds"]["decision"] == 0.9

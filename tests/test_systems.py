@@ -90,6 +90,7 @@ def test_each_ablation_removes_its_part(name, config, labels, examples):
     assert lost == {"no premise attention": {"premise"}, "no contextual attention": {"context"}}.get(name, set())
     assert any(example.entity for example in ablated) == (name != "context attributes only")
     assert any(example.context for example in ablated) == (name != "entity attributes only")
+    assert network.score(ablated).edge_weight.any() == (name != "no induction")
     if name == "cross-entropy":
         assert not torch.allclose(network(batch), whole(batch)) and network(batch).max() < 100
     assert_all_get_gradients(network, changed, ablated)

@@ -81,6 +81,11 @@ def test_a_single_column_keeps_its_commas(tmp_path, content):
     assert [(record.text[:8], record.extra) for record in read(tmp_path, "a.csv", content)] == [("Yes, Ann", {})]
 
 
+def test_a_space_after_each_separator_moves_no_offset(tmp_path):
+    (record,) = read(tmp_path, "a.csv", 'id, text, start, end\n1, "Go, Ann.", 4, 7')
+    assert (record.text, record.mention) == ("Go, Ann.", "Ann")
+
+
 def test_tsv_without_quoting_keeps_its_quotes_and_offsets_may_be_decimal(tmp_path):
     (record,) = read(tmp_path, "a.tsv", 'text\tstart\tend\n"Go," said Ann.\t11.0\t14,0\n')
     assert (record.text, record.mention) == ('"Go," said Ann.', "Ann")
@@ -239,6 +244,11 @@ def test_skipped_rows_are_counted_and_kept_with_their_reasons(model, tmp_path):
     (tmp_path / "in.jsonl").write_text(lines[0])
     lrn_here("predict", tmp_path / "in.jsonl", *arguments)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out.jsonl"]
+
+
+def test_plain_text_with_marks_is_a_mention_a_line(tmp_path):
+    records = read(tmp_path, "a.txt", "By [[FBI agents]].\r\n\r\n[[She]] left.")
+    assert records == [Record("1", "By FBI agents.", 3, 13), Record("3", "She left.", 0, 3)]
 
 
 def test_a_format_can_be_named(tmp_path):

@@ -9,7 +9,6 @@ from unittest.mock import patch
 
 import psutil
 import pytest
-import requests
 import torch
 from helpers import (
     actors,
@@ -23,7 +22,8 @@ from helpers import (
     weights,
     write_lines,
 )
-from sealed import loopback_only, needs_namespace, private_ray
+from s3 import s3_bucket
+from sealed import needs_namespace, private_ray
 
 from lrn_ray.datasets import SAMPLE
 from lrn_ray.shards import read_examples, shards_in
@@ -66,25 +66,12 @@ class Nodes:
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with loopback_only(), ExitStack() as stack:
-        credentials = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "test")
-        s3 = {
-            "AWS_ENDPOINT_URL": "http://127.0.0.1:5000",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
-        stack.enter_context(patch.dict(os.environ, private_ray(tmp_path_factory.mktemp("home")) | credentials | s3))
-        server = stack.enter_context(subprocess.Popen([sys.executable, "-m", "moto.server"], stderr=subprocess.DEVNULL))
-        stack.callback(server.kill)
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, private_ray(tmp_path_factory.mktemp("home"))))
+        stack.enter_context(s3_bucket())
         nodes = stack.enter_context(
             psutil.Popen([sys.executable, "-c", NODES], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         )
-
-        def made_bucket():
-            with suppress(requests.ConnectionError):
-                return requests.put("http://127.0.0.1:5000/bucket").ok
-
-        wait_until(made_bucket, server)
         yield Nodes(nodes)
 
 

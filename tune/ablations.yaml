@@ -7,5 +7,6 @@ variants:
   no premise attention: {model.decoder.premise_attention: false}
   no contextual attention: {model.decoder.contextual_attention: false}
   cross-entropy: {model.decoder.loss: cross_entropy}
+  no induction: {model.graph.enabled: false}
   context attributes only: {attributes.entity: false}
   entity attributes only: {attributes.templates: []}

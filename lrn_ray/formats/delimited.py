@@ -37,8 +37,11 @@ def read_delimited(path: Location, name: str) -> Iterator[RawRow]:
     found = find_header(line for _, line in read_lines(path, name))
     if found is None:
         raise InputError(f"{name}: no header with a column named text in the first {_HEADER_LINES} lines")
-    rows = split_cells(islice(read_lines(path, name), found[0], None), found[1])
-    first = next(rows)
+    index, separator = found
+    first = next(split_cells(islice(read_lines(path, name), index, None), separator))
+    # Where the header has a space after each separator, that space is no part of a text, nor of its offsets.
+    is_spaced = len(first.value) > 1 and all(cell.startswith(" ") for cell in first.value[1:])
+    rows = split_cells(islice(read_lines(path, name), index + 1, None), separator, is_spaced)
     header = [cell.strip() for cell in first.value]
     if repeated := [key for key, count in Counter(map(str.lower, header)).items() if key and count > 1]:
         raise InputError(f"{name}:{first.number}: two columns are named {repeated[0]}")
@@ -46,8 +49,8 @@ def read_delimited(path: Location, name: str) -> Iterator[RawRow]:
         if row.fault:
             yield row
         elif any(cell.strip() for cell in row.value[len(header) :]):
-            fault = f"{len(row.value)} cells under a header of {len(header)}; quote any cell that holds {found[1]!r}"
-            yield RawRow(row.number, found[1].join(row.value), fault)
+            fault = f"{len(row.value)} cells under a header of {len(header)}; quote any cell that holds {separator!r}"
+            yield RawRow(row.number, separator.join(row.value), fault)
         elif any(cell.strip() for cell in row.value) and [cell.strip() for cell in row.value] != header:
             cells = enumerate(zip(header, row.value + [""] * len(header), strict=False), 1)
             fields = {
@@ -56,7 +59,7 @@ def read_delimited(path: Location, name: str) -> Iterator[RawRow]:
             yield RawRow(row.number, fields)
 
 
-def split_cells(lines: Iterable[tuple[int, str]], separator: str) -> Iterator[RawRow]:
+def split_cells(lines: Iterable[tuple[int, str]], separator: str, is_spaced: bool = False) -> Iterator[RawRow]:
     """Rows whose values are lists of cells."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     taken: list[tuple[int, str]] = []
@@ -66,7 +69,7 @@ def split_cells(lines: Iterable[tuple[int, str]], separator: str) -> Iterator[Ra
             taken.append(numbered)
             yield numbered[1]
 
-    reader = csv.reader(take(), delimiter=separator, strict=True)
+    reader = csv.reader(take(), delimiter=separator, strict=True, skipinitialspace=is_spaced)
     while True:
         taken.clear()
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal
 
-from lrn_ray.files import open_text
+from lrn_ray.files import open_text, read_lines
 from lrn_ray.formats.conll import looks_like_conll, read_conll
 from lrn_ray.formats.delimited import find_header, read_delimited
 from lrn_ray.formats.json_rows import read_json_rows
@@ -15,12 +15,19 @@ from lrn_ray.passages import passages
 from lrn_ray.records import Document
 from lrn_ray.storage import Location
 
-Kind = Literal["json", "csv", "conll", "parquet", "text"]
+Kind = Literal["json", "csv", "conll", "parquet", "lines", "text"]
+
+
+def _read_marked_lines(path: Location, name: str) -> Iterator[RawRow]:
+    return (RawRow(number, {"text": line.rstrip("\r\n")}) for number, line in read_lines(path, name) if line.strip())
+
+
 READERS: dict[Kind, Callable[[Location, str], Iterator[RawRow]]] = {
     "json": read_json_rows,
     "csv": read_delimited,
     "conll": read_conll,
     "parquet": read_parquet,
+    "lines": _read_marked_lines,
 }
 _EXTENSIONS: dict[Kind, tuple[str, ...]] = {
     "json": ("json", "jsonl", "ndjson"),
@@ -50,7 +57,9 @@ def kind_of(path: Location, name: str) -> Kind:
     if looks_like_conll(lines):
         return "conll"
     # Prose can hold the word between commas, so here only the first line counts as a header.
-    return "csv" if find_header(sample.lstrip().splitlines()[:1]) and len(lines) > 1 else "text"
+    if find_header(sample.lstrip().splitlines()[:1]) and len(lines) > 1:
+        return "csv"
+    return "lines" if "[[" in sample and "]]" in sample else "text"
 
 
 def read_text(path: Location, name: str, document_id: str) -> Iterator[Document]:
