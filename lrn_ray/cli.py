@@ -94,9 +94,9 @@ def preprocess(
     address: Address = None,
 ) -> None:
     """Extract attributes into Parquet."""
-    from lrn_ray.config import load_config
     from lrn_ray.formats import Source, opened
     from lrn_ray.hub import pin_attributes
+    from lrn_ray.recipes import load_config
     from lrn_ray.stages import preprocess as stage
     from lrn_ray.stages.cluster import Cluster
 
@@ -277,7 +277,7 @@ def _overrides(settings: list[str] | None, skip_invalid: bool, init: str | None 
 
 
 def _inference_config(settings: list[str] | None, skip_invalid: bool, sections: tuple[str, ...]) -> "Config":
-    from lrn_ray.config import load_config
+    from lrn_ray.recipes import load_config
 
     for setting in settings or ():
         if setting.strip().partition(".")[0] not in sections:

@@ -1,12 +1,10 @@
 """Every setting and its default. Recipes and `--set` override these."""
 
-import copy
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from string import Formatter
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -20,12 +18,10 @@ from pydantic import (
     model_validator,
 )
 
+from lrn_ray.dotted import flatten, nested
 from lrn_ray.errors import InputError
-from lrn_ray.files import read_yaml
-from lrn_ray.storage import Location
 
 Checked = TypeVar("Checked", bound=BaseModel)
-_MOST_RECIPES = 10
 TEMPLATE_FIELDS = ("left", "mention", "right", "head", "mask")
 
 
@@ -254,30 +250,17 @@ class Config(Section):
 
     def updated(self, values: Mapping[str, Any], origin: str = "settings") -> "Config":
         """With other values for some dotted keys."""
-        settings = self.model_dump(mode="json")
-        for key, value in flatten(values):
-            _assign(settings, key, value)
-        return validated(Config, settings, origin)
-
-
-def load_config(
-    recipe: Location | None = None, overrides: Iterable[str] = (), base: Mapping[str, Any] | None = None
-) -> Config:
-    """The defaults, then `base`, then the recipe, then each `key=value`."""
-    settings = copy.deepcopy(dict(base or {}))
-    for key, value in (*(_read_recipe(recipe) if recipe else ()), *map(_parse, overrides)):
-        _assign(settings, key, value)
-    return validated(Config, settings, str(recipe or "settings"))
+        return validated(Config, nested((*flatten(self.model_dump(mode="json")), *flatten(values))), origin)
 
 
 def validated(kind: type[Checked], values: Any, origin: str) -> Checked:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        raise InputError(f"{origin}: {describe(error)}") from None
+        raise InputError(f"{origin}: {_describe(error)}") from None
 
 
-def describe(error: ValidationError) -> str:
+def _describe(error: ValidationError) -> str:
     """Pydantic's findings on one line."""
     return "; ".join(
         ".".join(map(str, fault["loc"]))
@@ -285,51 +268,3 @@ def describe(error: ValidationError) -> str:
         + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
         for fault in error.errors()
     )
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested settings as dotted keys and their values."""
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def nested(values: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """The inverse of `flatten`."""
-    settings: dict[str, Any] = {}
-    for key, value in values:
-        _assign(settings, key, value)
-    return settings
-
-
-def _read_recipe(recipe: Location, depth: int = 0) -> list[tuple[str, Any]]:
-    """Its settings, after those of the recipe that it `extends`."""
-    written = read_yaml(recipe) or {}
-    if not isinstance(written, dict):
-        raise InputError(f"{recipe}: a recipe is a mapping of settings")
-    if depth > _MOST_RECIPES:
-        raise InputError(f"{recipe}: recipes extend each other in a circle, or over {_MOST_RECIPES} deep")
-    base = written.pop("extends", None)
-    return [*(_read_recipe(recipe.parent / str(base), depth + 1) if base else ()), *flatten(written)]
-
-
-def _assign(settings: dict[str, Any], key: str, value: Any) -> None:
-    *sections, name = key.split(".")
-    for section in sections:
-        if not isinstance(settings.get(section), dict):
-            settings[section] = {}
-        settings = settings[section]
-    settings[name] = value
-
-
-def _parse(override: str) -> tuple[str, Any]:
-    key, equals, text = override.partition("=")
-    if not equals:
-        raise InputError(f"--set {override}: expected key=value")
-    # Only lists and null need YAML, which would read a template's braces as a mapping.
-    try:
-        return key.strip(), yaml.safe_load(text) if text[:1] == "[" or text == "null" else text
-    except yaml.YAMLError:
-        raise InputError(f"--set {override}: not a valid list; quote its items") from None

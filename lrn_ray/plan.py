@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from lrn_ray.config import Config, flatten, load_config
+from lrn_ray.config import Config
 from lrn_ray.datasets import Dataset
+from lrn_ray.dotted import flatten
 from lrn_ray.errors import InputError
 from lrn_ray.files import digest
 from lrn_ray.hub import local_files, pin_attributes, pin_model
 from lrn_ray.labels import LabelSet
 from lrn_ray.model.description import Description, find_model, portable_name
+from lrn_ray.recipes import load_config
 from lrn_ray.run_folder import describe_inputs
 from lrn_ray.storage import Location, locate
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lrn_ray.config import Config, flatten
+from lrn_ray.config import Config
+from lrn_ray.dotted import flatten
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_versioned, refuse_foreign, write_json
 from lrn_ray.model import description

@@ -40,7 +40,7 @@ def recipe(masked_lms, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def config(recipe):
-    from lrn_ray.config import load_config
+    from lrn_ray.recipes import load_config
 
     return load_config(recipe)
 

@@ -2,7 +2,8 @@ import pytest
 from helpers import ROOT
 
 from lrn_ray import InputError
-from lrn_ray.config import Config, load_config
+from lrn_ray.config import Config
+from lrn_ray.recipes import load_config
 
 
 def test_overrides_beat_the_recipe(tmp_path):

@@ -1,6 +1,7 @@
 """The package as users install it, away from the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -19,11 +20,8 @@ def run(*command, **options):
 @pytest.fixture
 def clone(tmp_path):
     """The working tree's files as a repository of their own, so that no build leaves anything in the checkout."""
-    folder = tmp_path / "clone"
-    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes((ROOT / name).read_bytes())
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "runs")
+    folder = shutil.copytree(ROOT, tmp_path / "clone", ignore=ignored)
     for step in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m test"):
         run("git", *step.split(), cwd=folder)
     return folder

@@ -8,7 +8,8 @@ import pytest
 from helpers import ROOT, lrn, lrn_here, started, stored, wait_for
 
 from lrn_ray import EntityTyper, InputError
-from lrn_ray.config import Config, load_config
+from lrn_ray.config import Config
+from lrn_ray.recipes import load_config
 from lrn_ray.search.space import Space
 
 

@@ -11,15 +11,17 @@ from safetensors.torch import load_file
 
 from lrn_ray import EntityTyper, InputError
 from lrn_ray.attributes.extractor import AttributeExtractor
-from lrn_ray.config import DataConfig, Thresholds, flatten, load_config
+from lrn_ray.config import DataConfig, Thresholds
 from lrn_ray.datasets import Dataset
 from lrn_ray.decider import DevScores
+from lrn_ray.dotted import flatten
 from lrn_ray.epochs import Epochs
 from lrn_ray.labels import LabelSet
 from lrn_ray.model.adapting import adapted
 from lrn_ray.model.decoder import listed_order
 from lrn_ray.model.network import LabelReasoningNetwork
 from lrn_ray.plan import pin, training_config
+from lrn_ray.recipes import load_config
 from lrn_ray.search.space import Space
 from lrn_ray.shards import examples_table, write_table
 from lrn_ray.training import Trainer
@@ -176,7 +178,7 @@ readout.offsets readout.scale"""
 
 
 def test_a_model_of_format_1_predicts_the_same(model, typer, tmp_path):
-    from lrn_ray.config import nested
+    from lrn_ray.dotted import nested
 
     old = shutil.copytree(model, tmp_path / "old")
     assert sorted(load_file(old / "reasoning.safetensors")) == FORMAT_1_TENSORS.split()

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import yaml
 from pydantic import BaseModel, Field
 
-from lrn_ray.config import Config, flatten, nested
+from lrn_ray.config import Config
+from lrn_ray.dotted import flatten, nested
 from lrn_ray.errors import InputError
 from lrn_ray.files import fingerprint, read_versioned, write_json, write_text
 from lrn_ray.model import description

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import Field, PositiveInt, model_validator
 
-from lrn_ray.config import Config, Section, flatten, validated
+from lrn_ray.config import Config, Section, validated
+from lrn_ray.dotted import flatten
 from lrn_ray.errors import InputError
 from lrn_ray.files import read_yaml
 from lrn_ray.storage import Location

@@ -14,7 +14,7 @@ from ray import serve
 from ray.experimental import internal_kv
 from ray.serve.handle import DeploymentHandle
 
-from lrn_ray.config import Config, Thresholds, load_config, validated
+from lrn_ray.config import Config, Thresholds, validated
 from lrn_ray.errors import InputError
 from lrn_ray.files import fingerprint
 from lrn_ray.inputs import Request
@@ -43,7 +43,7 @@ def application(arguments: dict[str, Any]) -> serve.Application:
     if labels is not None:
         labels = Taxonomy.read(locate(labels)) if isinstance(labels, str) else Taxonomy.of(labels)
     # The deployment file reserves each replica's cores or share of a GPU.
-    return bind(model, labels, load_config().updated(settings), Pool(1, 1, 0))
+    return bind(model, labels, Config().updated(settings), Pool(1, 1, 0))
 
 
 def bind(model: str, labels: Taxonomy | None, config: Config, replica: Pool) -> serve.Application:
