@@ -108,7 +108,7 @@ class Epochs:
         self._decider, dev_f1 = dev.fit_with_best_decision(Thresholds())
         losses, self._losses = self._losses, []
         self.history.append({"epoch": epoch, "dev_f1": dev_f1, "losses": losses})
-        return {"epoch": epoch, "dev_f1": dev_f1, "loss": float(np.mean(losses or math.nan))}
+        return {"epoch": epoch, "dev_f1": dev_f1, "loss": float(np.mean(losses)) if losses else None}
 
     def _shuffled(self, epoch: int) -> Iterator[Example]:
         return shuffled_examples(self._train, f"{self._config.train.seed}/{epoch}")

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, train_here
+from helpers import ROOT, stored, train_here
 from safetensors.torch import load_file
 
 from lrn_ray import EntityTyper, InputError
@@ -159,6 +159,15 @@ def test_adapting_keeps_what_was_learned_and_takes_the_new_labels(model, labels,
     )
     with pytest.raises(InputError, match=r"model\.encoder must stay"):
         pin(training_config(None, [f"train.init={model}", "model.encoder=other"]))
+
+
+def test_no_epochs_only_refits_the_decider(model, labels, examples, tmp_path):
+    config = pin(training_config(None, [f"train.init={model}", "train.epochs=0"]))[0]
+    refitted = train_here(config, labels, examples[:32], tmp_path)
+    assert load_file(refitted / "reasoning.safetensors")["readout.offsets"].equal(
+        load_file(model / "reasoning.safetensors")["readout.offsets"]
+    )
+    assert stored(refitted, "lrn.json")["decider"] != stored(model, "lrn.json")["decider"]
 
 
 # Every key of format 1's lrn.json, and every tensor of its reasoning.safetensors.

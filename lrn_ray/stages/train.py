@@ -91,7 +91,8 @@ def train(
         for event in _events_until(outcome, events):
             if "epoch" in event:
                 board.add_scalar("dev/f1", event["dev_f1"], event["steps"])
-                console.print("Epoch {epoch}: loss {loss:.3f}, dev F1 {dev_f1:.2f}".format(**event))
+                loss = "" if event["loss"] is None else f"loss {event['loss']:.3f}, "
+                console.print(f"Epoch {event['epoch']}: {loss}dev F1 {event['dev_f1']:.2f}")
                 if goes_on and verdicts is not None and event["epoch"] < config.train.epochs:
                     is_stopped = not goes_on(event)
                     verdicts.put(is_stopped)
