@@ -33,13 +33,13 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     run = RunFolder(parser.parse_args().run)
     description, evidence = Description.load(run.model), Evidence.load(run.dev_scores)
-    records = [example.record for example in read_examples(run.shards("dev"))]
+    dev = read_examples(run.shards("dev"))
     remaining = {
         name: replace(evidence, **{array: 0 * getattr(evidence, array) for array in arrays})
         for name, arrays in WITHHELD.items()
     } | {f"{kind} attributes": without_attributes(evidence, kind) for kind in ("context", "entity")}
     for name, rest in remaining.items():
-        _, f1 = DevScores(rest, records, description.labels).fit_with_best_decision(description.decider.thresholds)
+        _, f1 = DevScores(rest, dev, description.labels).fit_with_best_decision(description.decider.thresholds)
         print(f"{name:<20}{f1:.2f}")
 
 

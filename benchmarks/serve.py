@@ -24,7 +24,7 @@ from typing import Any
 
 import aiohttp
 import psutil
-from ultrafine import memory
+from measure import memory
 
 from lrn_ray import EntityTyper
 from lrn_ray.formats import read_records

@@ -1,51 +1,42 @@
-"""Accuracy, time and peak memory of a whole `lrn run`.
+"""Accuracy, time and peak memory of a whole `lrn run`, for one seed or as the mean and spread of several.
 
-python benchmarks/ultrafine.py --data ultrafine --out runs/ultrafine [RECIPE] [--set KEY=VALUE]
+python benchmarks/ultrafine.py --data ultrafine --out runs/ultrafine [--seeds 0 1 2] [RECIPE] [--set KEY=VALUE]
 """
 
 import argparse
 import json
-import subprocess
-import sys
-import time
-from contextlib import suppress
+import statistics
 from pathlib import Path
 
-import psutil
-
-
-def memory(root: psutil.Process) -> int:
-    """Proportional set size of a process and its descendants, which counts shared pages once. Linux only."""
-    total = 0
-    with suppress(psutil.Error):
-        for process in (root, *root.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += process.memory_full_info().pss
-    return total
+from measure import measure
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     known, others = parser.parse_known_args()
-    if known.out.exists():
-        parser.error(f"{known.out} exists, and a resumed run would not time the whole job")
-    started, peak = time.perf_counter(), 0
-    with psutil.Popen([sys.executable, "-m", "lrn_ray", "run", "--out", known.out, *others]) as run:
-        while run.poll() is None:
-            peak = max(peak, memory(run))
-            time.sleep(2)
-    if run.returncode:
-        raise subprocess.CalledProcessError(run.returncode, "lrn run")
-    test = json.loads((known.out / "metrics.json").read_text())["test"]
-    figures = {
-        "test_f1": test["total"]["f1"],
-        "ultra_fine_f1": test["ultra_fine"]["f1"],
-        "correct_unseen": test["shots"]["0"]["correct"],
-        "minutes": round((time.perf_counter() - started) / 60, 1),
-        "peak_gib": round(peak / 2**30, 2),
-    }
-    print(json.dumps(figures, indent=1))
+    rows = []
+    for seed in known.seeds:
+        out = known.out / str(seed)
+        if out.exists():
+            parser.error(f"{out} exists, and a resumed run would not time the whole job")
+        usage = measure("run", "--out", out, f"--set=train.seed={seed}", *others)
+        test = json.loads((out / "metrics.json").read_text())["test"]
+        rows.append(
+            {
+                "test_f1": test["total"]["f1"],
+                "ultra_fine_f1": test["ultra_fine"]["f1"],
+                "correct_unseen": test["shots"]["0"]["correct"],
+                "calibration_error": test["calibration_error"],
+                "minutes": round(usage.seconds / 60, 1),
+                "peak_gib": usage.figures()["peak_gib"],
+            }
+        )
+    for name in rows[0]:
+        values = [row[name] for row in rows]
+        spread = f" ± {statistics.stdev(values):.3g} of {values}" if len(values) > 1 else ""
+        print(f"{name}: {statistics.mean(values):.4g}{spread}")
 
 
 if __name__ == "__main__":

@@ -165,6 +165,34 @@ def tune(
 
 
 @app.command()
+def distill(
+    teacher: Annotated[str, typer.Option(help="The model to learn from: a folder or a hub id.")],
+    corpus: Annotated[list[str], typer.Option(metavar="FILES", help="Unlabelled text: files or folders.")],
+    out: RunOut,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
+    recipe: Annotated[str | None, typer.Option(help="A YAML file of settings.")] = None,
+    kind: Format = None,
+    skip_invalid: SkipInvalid = False,
+    settings: Settings = None,
+    address: Address = None,
+) -> None:
+    """Train a small, fast student on a teacher's scores for the mentions in a corpus."""
+    from lrn_ray.config import STUDENT
+    from lrn_ray.formats import Source, opened
+    from lrn_ray.recipes import load_config
+    from lrn_ray.stages import distill as stage
+
+    config = load_config(_optional(recipe), _overrides(settings, skip_invalid), STUDENT)
+    with ExitStack() as stack:
+        sources = [
+            stack.enter_context(opened(Source(locate(name), kind, documents=True, unique_ids=False)))
+            for name in (*corpus, *(more or ()))
+        ]
+        stage.distill(teacher, sources, config, locate(out), address)
+    console.print(f"The student is in {locate(out) / 'model'}")
+
+
+@app.command()
 def predict(
     source: Input,
     model: Model,

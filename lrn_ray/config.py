@@ -115,9 +115,10 @@ class ModelConfig(Section):
     revision: str | None = None
     prompt: Template = "{left} [ {mention} ] {right} {head} and any other {mask}."
     max_tokens: Annotated[int, Field(ge=16)] = 128
-    readout: Literal["names", "linear", "none"] = "names"
+    readout: Literal["names", "vectors", "linear", "none"] = "names"
     decoder: DecoderConfig = DecoderConfig()
     graph: GraphConfig = GraphConfig()
+    associations: bool = True
     rule: Rule = "calibrated"
 
     @property
@@ -127,7 +128,7 @@ class ModelConfig(Section):
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
         if self.readout == "names" and not self.has_mask:
-            raise ValueError("the prompt needs a {mask}, unless readout is linear or none")
+            raise ValueError("the prompt needs a {mask}, unless readout is vectors, linear or none")
         if self.readout == "none" and self.rule == "cutoff":
             raise ValueError("the rule cutoff needs a readout")
         needs_decoder = {
@@ -196,11 +197,18 @@ class TuneConfig(Section):
 class MentionConfig(Section):
     """How mentions are found in raw text."""
 
-    finder: Literal["transformers", "stanza"] = "transformers"
+    finder: Literal["transformers", "stanza", "rules"] = "transformers"
     model: str = "dslim/bert-base-NER"
     revision: str | None = None
     stanza_dir: str | None = None
     language: str = "en"
+
+
+class DistillConfig(Section):
+    """What the teacher scores."""
+
+    per_kind: PositiveInt = 1
+    held_out: PositiveInt = 1000
 
 
 class ServeConfig(Section):
@@ -243,7 +251,10 @@ class Config(Section):
     attributes: AttributeConfig = AttributeConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
+    ensemble: tuple[dict[str, Any], ...] = ()
+    """For each further member, the `model` and `train` settings in which it differs."""
     tune: TuneConfig = TuneConfig()
+    distill: DistillConfig = DistillConfig()
     compute: ComputeConfig = ComputeConfig()
     mentions: MentionConfig = MentionConfig()
     serve: ServeConfig = ServeConfig()
@@ -251,6 +262,35 @@ class Config(Section):
     def updated(self, values: Mapping[str, Any], origin: str = "settings") -> "Config":
         """With other values for some dotted keys."""
         return validated(Config, nested((*flatten(self.model_dump(mode="json")), *flatten(values))), origin)
+
+    def members(self) -> list["Config"]:
+        """The settings of each network to train: these, then those of the `ensemble`."""
+        first = self.model_copy(update={"ensemble": ()})
+        members = [first]
+        for number, member in enumerate(self.ensemble, 1):
+            values = dict(flatten(member))
+            if others := [key for key in values if not key.startswith(("model.", "train."))]:
+                raise InputError(f"ensemble member {number}: {others[0]}: only model.* and train.* can differ")
+            own_encoder = {"model.revision": None} if "model.encoder" in values else {}
+            members.append(first.updated(own_encoder | values, f"ensemble member {number}"))
+        return members
+
+
+# Where `lrn distill` differs from the defaults above.
+STUDENT = {
+    "attributes": {"templates": [], "entity": False},
+    "model": {
+        "encoder": GraphConfig().vectors,
+        "prompt": "{left} {mask} {mention} ] {right}",
+        "max_tokens": 32,
+        "readout": "vectors",
+        "decoder": {"enabled": False},
+        "graph": {"enabled": False},
+        "associations": False,
+    },
+    "train": {"epochs": 4, "batch_size": 32, "encoder_rate": 2e-4, "offset_rate": 1e-3, "score_every": 100},
+    "mentions": {"finder": "rules"},
+}
 
 
 def validated(kind: type[Checked], values: Any, origin: str) -> Checked:

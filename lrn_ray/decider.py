@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
+from lrn_ray.attributes import Example
 from lrn_ray.config import Rule, Section, Thresholds
 from lrn_ray.evidence import CUE_KINDS, Evidence
 from lrn_ray.labels import LabelSet
 from lrn_ray.metrics import macro
 from lrn_ray.predictions import EntityType
-from lrn_ray.records import Record
 
 # Where the weights stay if dev is too small to say better. Any other starts at 0.
 _PRIOR_WEIGHTS = {"readout": 0.5, "decoder": 0.5, "context": 0.5, "entity": 0.5}
@@ -61,16 +61,20 @@ def ranked_types(
 
 
 class DevScores:
-    """Cached evidence beside its gold labels. Trying thresholds on it repeats no encoder pass."""
+    """Cached evidence beside its gold labels. Trying thresholds on it repeats no encoder pass.
+
+    With a teacher's scores in their place, F1 is what those scores expect.
+    """
 
     def __init__(
-        self, evidence: Evidence, records: Sequence[Record], labels: LabelSet, rule: Rule = "calibrated"
+        self, evidence: Evidence, examples: Sequence[Example], labels: LabelSet, rule: Rule = "calibrated"
     ) -> None:
         self.evidence, self.labels, self.rule = evidence, labels, rule
-        gold = [record.labels or () for record in records]
-        self.gold_sizes = np.array([len(names) for names in gold])
+        gold = [example.targets for example in examples]
+        self.gold_sizes = np.array([sum(own.values()) for own in gold])
         self.is_gold = np.array(
-            [[labels.names[label] in names for label in row] for row, names in zip(evidence.label, gold, strict=True)]
+            [[own.get(labels.names[label], 0) for label in row] for row, own in zip(evidence.label, gold, strict=True)],
+            np.float32,
         )
 
     def fit(self, thresholds: Thresholds) -> tuple[Decider, float]:
@@ -91,7 +95,7 @@ class DevScores:
 
     def _f1(self, thresholds: Thresholds, scores: np.ndarray) -> float:
         kept = _chosen(self.rule, self.evidence, thresholds, scores)
-        return macro((kept & self.is_gold).sum(1), kept.sum(1), self.gold_sizes)["f1"]
+        return macro((kept * self.is_gold).sum(1), kept.sum(1), self.gold_sizes)["f1"]
 
     def _fit(self, thresholds: Thresholds) -> tuple[Decider, np.ndarray]:
         features = _features(self.evidence, self.labels, thresholds)
@@ -189,7 +193,7 @@ def _logistic_regression(inputs: np.ndarray, targets: np.ndarray, prior: np.ndar
 
     def loss(weights: np.ndarray) -> float:
         logits = inputs @ weights.astype(np.float32)
-        fit = np.logaddexp(0, np.where(targets, -logits, logits)).sum(dtype=np.float64)
+        fit = (np.logaddexp(0, logits) - targets * logits).sum(dtype=np.float64)
         return float(fit + _PRIOR_STRENGTH / 2 * np.square(weights - prior).sum())
 
     weights, current = prior, loss(prior)

@@ -62,7 +62,7 @@ class Epochs:
         else:
             network = LabelReasoningNetwork.untrained(config.model, config.attributes, labels, self._shuffled(0))
         device = pick_device(config.compute)
-        network.to(device).eval().encoder_dtype = pick_dtype(config.compute.precision, device)
+        network.to(device).eval().encoder.dtype = pick_dtype(config.compute.precision, device)
         if not checkpoint:
             network.centre(list(islice(self._shuffled(0), _CENTRING_SAMPLE)))
         self._steps_per_epoch = math.ceil(count_rows(train) / config.train.batch_size)
@@ -103,8 +103,7 @@ class Epochs:
 
     def _finish(self, epoch: int) -> dict[str, Any]:
         self._evidence = self._score_dev()
-        records = [example.record for example in self._dev]
-        dev = DevScores(self._evidence, records, self.trainer.network.labels, self._config.model.rule)
+        dev = DevScores(self._evidence, self._dev, self.trainer.network.labels, self._config.model.rule)
         self._decider, dev_f1 = dev.fit_with_best_decision(Thresholds())
         losses, self._losses = self._losses, []
         self.history.append({"epoch": epoch, "dev_f1": dev_f1, "losses": losses})

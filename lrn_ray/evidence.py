@@ -1,7 +1,7 @@
 """What the network found for each mention, before any threshold. Runs cache it for dev."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +46,18 @@ class Evidence:
     def __getitem__(self, rows: np.ndarray | slice) -> "Evidence":
         return Evidence(**{name: array[rows] for name, array in vars(self).items()})
 
+    def averaged_with(self, others: Sequence["Evidence"]) -> "Evidence":
+        """An ensemble's evidence: this shortlist and graph, with all members' mean logits and marginals."""
+        logits, marginals = [self.logit], [self.marginal]
+        for other in others:
+            same = self.label[:, :, None] == other.label[:, None]
+            is_listed, places = same.any(2), same.argmax(2)
+            # Most of a shortlist is the member's best labels, so one that it leaves out is below the median.
+            unlisted = np.minimum(self.logit, np.median(other.logit, 1, keepdims=True))
+            logits.append(np.where(is_listed, np.take_along_axis(other.logit, places, 1), unlisted))
+            marginals.append(is_listed * np.take_along_axis(other.marginal, places, 1))
+        return replace(self, logit=np.mean(logits, 0), marginal=np.mean(marginals, 0)) if others else self
+
     @classmethod
     def concatenate(cls, parts: Sequence["Evidence"]) -> "Evidence":
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
@@ -56,3 +68,19 @@ class Evidence:
 
     def save(self, path: Path) -> None:
         save_file({name: np.ascontiguousarray(array) for name, array in vars(self).items()}, path)
+
+
+def without_reasoning(label: np.ndarray, logit: np.ndarray) -> dict[str, np.ndarray]:
+    """All but the associations, for a read-out on its own: no chain, and one attribute that has no edge."""
+    attribute = np.zeros((len(label), 1), np.float32)
+    return {
+        "label": label,
+        "logit": logit,
+        "marginal": np.zeros_like(logit),
+        "step": np.zeros(label.shape, np.int16),
+        "probability": attribute,
+        "activation": attribute,
+        "is_entity": attribute.astype(bool),
+        "edge_target": attribute[..., None].astype(np.int32),
+        "edge_weight": attribute[..., None],
+    }

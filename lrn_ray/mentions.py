@@ -1,4 +1,4 @@
-"""Finding the mentions in raw text, with a Hugging Face token classifier or with Stanza."""
+"""Finding the mentions in raw text, with a Hugging Face token classifier, with Stanza or by rules."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
@@ -13,8 +13,9 @@ from lrn_ray.errors import InputError
 from lrn_ray.formats.conll import tagged_spans
 from lrn_ray.hardware import pick_device, pick_dtype
 from lrn_ray.hub import fetch_model, load_tokenizer, quietly
-from lrn_ray.masked_lm import batches_by_length
+from lrn_ray.packing import batches_by_length
 from lrn_ray.passages import passages
+from lrn_ray.phrase_rules import find_phrases
 from lrn_ray.records import Document, Record
 
 Span = tuple[int, int]
@@ -25,7 +26,9 @@ _WINDOW_TOKENS = 512
 
 class MentionFinder:
     def __init__(self, config: MentionConfig, compute: ComputeConfig) -> None:
-        self._spans = _stanza(config) if config.finder == "stanza" else _TokenClassifier(config, compute)
+        self._spans: Callable[[list[str]], list[list[Span]]] = _by_rules
+        if config.finder != "rules":
+            self._spans = _stanza(config) if config.finder == "stanza" else _TokenClassifier(config, compute)
 
     def __call__(self, documents: Sequence[Document]) -> list[list[Record]]:
         """Each document's mentions, in the order of its text."""
@@ -44,6 +47,10 @@ class MentionFinder:
                 if 0 < end - start <= MAX_FOUND_CHARACTERS
             ]
         return found
+
+
+def _by_rules(texts: list[str]) -> list[list[Span]]:
+    return [sorted({(start, end) for _, start, end in find_phrases(text)}) for text in texts]
 
 
 def _stanza(config: MentionConfig) -> Callable[[list[str]], list[list[Span]]]:

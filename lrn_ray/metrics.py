@@ -12,6 +12,7 @@ from lrn_ray.records import Record
 
 Scores = dict[str, Any]
 SHOTS = (0, 1, 2)
+_SCORE_BINS = 10
 
 
 def macro(
@@ -35,11 +36,16 @@ def score(
     """Score (gold, predicted) pairs.
 
     Ultra-Fine's `label_names` add its tiers, and `training_counts` adds the labels seen 0, 1 and 2 times.
+    Predictions that map labels to scores add the calibration error.
     """
     groups: dict[str, set[str] | None] = {"total": None, **tiers(label_names)}
     sizes: dict[str, Counter[tuple[int, ...]]] = {name: Counter() for name in groups}
     tallies: dict[str, Counter[str]] = {"correct": Counter(), "predicted": Counter(), "gold": Counter()}
+    excess, scored = [0.0] * _SCORE_BINS, 0
     for gold, predicted in pairs:
+        for label, chance in predicted.items() if isinstance(predicted, Mapping) else ():
+            excess[min(int(chance * _SCORE_BINS), _SCORE_BINS - 1)] += chance - (label in gold)
+            scored += 1
         sets = (set(gold) & set(predicted), set(predicted), set(gold))
         for name, group in groups.items():
             sizes[name][tuple(len(labels if group is None else labels & group) for labels in sets)] += 1
@@ -55,6 +61,8 @@ def score(
     )
     scores["accuracy"] = round(_ratio(((hits == given) & (hits == wanted)) @ repeats, repeats.sum()), 2)
     scores["mentions"] = int(repeats.sum())
+    if scored:
+        scores["calibration_error"] = round(sum(map(abs, excess)) / scored, 4)
     if training_counts is not None:
         scores["shots"] = {
             str(shots): {

@@ -50,15 +50,21 @@ class Plan:
 
 def pin(config: Config) -> tuple[Config, dict[str, Location]]:
     """Settings that mean the same to every worker, and the models that they name by path or URI."""
+    if config.ensemble:
+        (first, models), *others = map(pin, config.members())
+        ensemble = tuple(member.model_dump(mode="json", include={"model", "train"}) for member, _ in others)
+        paths = {str(path): path for _, own in others for path in own.values()}
+        return first.model_copy(update={"ensemble": ensemble}), models | paths
     config = config.model_copy(update={"attributes": pin_attributes(config.attributes)})
     if not config.train.init:
         config = config.model_copy(update={"model": pin_model(config.model)})
         return config, dict(local_files(config.attributes, config.model))
     # The encoder and the word vectors come from the trained model.
     init = portable_name(config.train.init)
-    ours, theirs = (
-        dict(flatten(model.model_dump())) for model in (config.model, Description.load(find_model(init)).model)
-    )
+    start = Description.load(find_model(init))
+    if start.members:
+        raise InputError(f"{config.train.init} is an ensemble; start from one of the folders in its members/")
+    ours, theirs = (dict(flatten(model.model_dump())) for model in (config.model, start.model))
     for key in ("encoder", "readout", "graph.vectors", "graph.glove"):
         if ours[key] != theirs[key]:
             raise InputError(f"model.{key} must stay {theirs[key]}, as in {config.train.init}")

@@ -2,9 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -49,10 +49,12 @@ class EntityTyper:
         self._description = description = Description.load(folder)
         self._compute, self._mentions = compute, mentions or MentionConfig()
         device = pick_device(compute)
-        network = load_network(local_folder(folder), description.model, description.attributes, description.labels)
-        self._network = network.to(device)
-        network.freeze(pick_dtype(compute.precision, device))
-        self._scorer = lru_cache(_REMEMBERED_LABEL_SETS)(lambda labels: PhraseScorer(network, labels.phrases))
+        self._networks = networks = []
+        for own in description.network_folders(local_folder(folder)):
+            model = Description.load(own).model if description.members else description.model
+            networks.append(load_network(local_folder(own), model, description.attributes, description.labels))
+            networks[-1].to(device).freeze(pick_dtype(compute.precision, device))
+        self._scorer = lru_cache(_REMEMBERED_LABEL_SETS)(lambda labels: PhraseScorer(networks[0], labels.phrases))
 
     @classmethod
     def from_pretrained(
@@ -110,13 +112,13 @@ class EntityTyper:
 
     def predict_examples(self, examples: Sequence[Example], options: Sequence[Options]) -> list[Prediction]:
         """For mentions whose attributes were extracted with this model's settings, each with its options."""
-        evidence, summaries = self._network.score_with_summaries(examples)
-        groups: dict[int, list[int]] = defaultdict(list)
-        for row, own in enumerate(options):
-            groups[id(own)].append(row)
+        evidence, summaries = self._evidence(examples)
+        groups: dict[Options, list[int]] = defaultdict(list)
+        # Run by run, as options with many labels are slow to hash.
+        for own, run in groupby(range(len(options)), options.__getitem__):
+            groups[own] += run
         predictions = {}
-        for rows in groups.values():
-            own = options[rows[0]]
+        for own, rows in groups.items():
             decider = self._decider(own.thresholds)
             typed = self._types(evidence[np.array(rows)], summaries[rows], decider, own.labels)
             for row, (types, behind) in zip(rows, typed, strict=True):
@@ -129,6 +131,19 @@ class EntityTyper:
                 )
                 predictions[row] = Prediction.of(examples[row].record, types, why)
         return [predictions[row] for row in range(len(examples))]
+
+    def scores(self, records: Sequence[Record]) -> Iterator[dict[str, float]]:
+        """The score of each label on each mention's shortlist, kept or not."""
+        labels = self._description.labels
+        for chunk in chunks(records, _CHUNK_ROWS):
+            evidence, _ = self._evidence(self._extractor(chunk))
+            scores = self._description.decider.scores(evidence, labels)
+            for shortlist, own in zip(evidence.label.tolist(), scores.tolist(), strict=True):
+                yield {labels.names[label]: score for label, score in zip(shortlist, own, strict=True)}
+
+    def _evidence(self, examples: Sequence[Example]) -> tuple[Evidence, Any]:
+        evidence, summaries = self._networks[0].score_with_summaries(examples)
+        return evidence.averaged_with([network.score(examples) for network in self._networks[1:]]), summaries
 
     def _decider(self, thresholds: Thresholds | None) -> Decider:
         decider = self._description.decider

@@ -10,20 +10,20 @@ from filelock import FileLock, Timeout
 from lrn_ray.config import Config
 from lrn_ray.dotted import flatten
 from lrn_ray.errors import InputError
-from lrn_ray.files import read_versioned, refuse_foreign, write_json
+from lrn_ray.files import fingerprint, read_versioned, refuse_foreign, write_json
 from lrn_ray.model import description
 from lrn_ray.shards import shards_in
 from lrn_ray.storage import Location, remove, remove_drafts
 
-# Format 2 added settings, and the digests of local models.
-FORMAT_VERSION = 2
+# Later formats added settings, and the digests of local models.
+FORMAT_VERSION = 3
 MANIFEST = "run.json"
 # A checkpoint holds these three under the same names.
 MODEL = "model"
 DEV_SCORES = "dev_scores.safetensors"
 HISTORY = "history.json"
 
-_SECTIONS_THAT_SHAPE_A_MODEL = {"attributes", "model", "train"}
+_SECTIONS_THAT_SHAPE_A_MODEL = {"attributes", "model", "train", "ensemble"}
 
 
 class RunFolder:
@@ -35,6 +35,7 @@ class RunFolder:
         self.dev_scores = self.root / DEV_SCORES
         self.history = self.root / HISTORY
         self.checkpoints = self.root / "checkpoints"
+        self.members = self.root / "members"
         self.trials = self.root / "trials.json"
         self.metrics = self.root / "metrics.json"
         self.report = self.root / "report.html"
@@ -50,6 +51,14 @@ class RunFolder:
 
     def shards(self, split: str) -> list[Location]:
         return shards_in(self.attributes(split))
+
+    def member(self, manifest: dict[str, Any], config: Config) -> "RunFolder":
+        """Where one network of an ensemble is trained. Its name holds all that shapes it, and nothing of the others."""
+        inputs = _training_inputs(manifest | {"config": config.model_dump(mode="json")})
+        # A local model's digest is listed under its setting or under its path.
+        digests = manifest["models_sha256"].items()
+        local = sorted({value for key, value in digests if key in inputs or key in inputs.values()})
+        return RunFolder(self.members / fingerprint([inputs, local]), self._attributes)
 
     def predictions(self, split: str) -> Location:
         return self.root / "predictions" / f"{split}.jsonl"

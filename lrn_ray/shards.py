@@ -37,6 +37,7 @@ _EDGE = pa.struct(
 
 ROWS = pa.schema(_ROW)
 EXAMPLES = pa.schema([*_ROW, ("context_attributes", pa.list_(_CONTEXT)), ("entity_attributes", pa.list_(pa.string()))])
+SCORED_EXAMPLES = pa.schema([*EXAMPLES, ("scores", pa.list_(pa.float32()))])
 PREDICTIONS = pa.schema([*_SPAN, ("mention", pa.string()), ("types", pa.list_(_TYPE))])
 EXPLANATION = pa.field("explanation", pa.struct([("chain", pa.list_(pa.string())), ("edges", pa.list_(_EDGE))]))
 # The input's other columns wait as JSON, as no one shard shows all their names and types.
@@ -99,9 +100,10 @@ def rows_from(table: pa.Table) -> list[Row]:
 
 def examples_from(table: pa.Table) -> list[Example]:
     columns = (table["context_attributes"].to_pylist(), table["entity_attributes"].to_pylist())
+    scored = table["scores"].to_pylist() if "scores" in table.column_names else [None] * len(table)
     return [
-        Example(as_record(row), {entry["word"]: entry["probability"] for entry in context}, entity)
-        for row, context, entity in zip(rows_from(table), *columns, strict=True)
+        Example(as_record(row), {entry["word"]: entry["probability"] for entry in context}, entity, scores)
+        for row, context, entity, scores in zip(rows_from(table), *columns, scored, strict=True)
     ]
 
 
@@ -122,16 +124,17 @@ def shuffled_examples(shards: Sequence[Location], seed: str) -> Iterator[Example
         yield from examples
 
 
-def examples_table(examples: Iterable[Example]) -> pa.Table:
+def examples_table(examples: Iterable[Example], scored: bool = False) -> pa.Table:
     rows = [
         {
             **_columns(example.record),
             "context_attributes": list(example.context.items()),
             "entity_attributes": example.entity,
+            "scores": example.scores,
         }
         for example in examples
     ]
-    return pa.Table.from_pylist(rows, EXAMPLES)
+    return pa.Table.from_pylist(rows, SCORED_EXAMPLES if scored else EXAMPLES)
 
 
 def predictions_table(predictions: Iterable[Prediction]) -> pa.Table:
@@ -139,10 +142,10 @@ def predictions_table(predictions: Iterable[Prediction]) -> pa.Table:
     return pa.Table.from_pylist(rows, _PREDICTION_SHARD)
 
 
-def predicted_labels(tables: Iterable[pa.Table]) -> Iterator[tuple[str, list[str]]]:
+def predicted_labels(tables: Iterable[pa.Table]) -> Iterator[tuple[str, dict[str, float]]]:
     for table in tables:
         for row in table.select(["id", "types"]).to_pylist():
-            yield row["id"], [entry["label"] for entry in row["types"]]
+            yield row["id"], {entry["label"]: entry["score"] for entry in row["types"]}
 
 
 def _columns(row: Row) -> dict[str, Any]:

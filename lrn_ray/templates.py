@@ -2,11 +2,14 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate, chain
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from lrn_ray.errors import RowError
 from lrn_ray.records import Record
@@ -15,12 +18,13 @@ _HEAD_WORDS = 8
 _HEAD_CHARACTERS = 80
 # Context is first cut by characters, so that a book costs no more than a paragraph.
 _CHARACTERS_PER_TOKEN = 12
+_REMEMBERED_WORDS = 50_000
 
 _TREEBANK = {
     "-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}", "``": '"', "''": '"',
 }  # fmt: skip
 _TREEBANK_TOKEN = re.compile("|".join(_TREEBANK))
-_SPLIT_OFF = re.compile(r" (?=(?:[,.;:!?%)]|'(?:s|re|ve|d|m|ll)|n't)(?: |$))|(?<=[($]) ")
+_SPLIT_OFF = re.compile(r" (?:(?=(?:[,.;:!?%)]|'(?:s|re|ve|d|m|ll)|n't)(?: |$))|(?<=[($] ))")
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 
 
@@ -58,10 +62,18 @@ class PromptWriter:
         self._cls, self._sep, self._mask = tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.mask_token_id
         self._max_tokens = min(max_tokens, max_positions)
         self._max_positions = max_positions
+        # No token spans a space in these families, and looking a word up is far quicker than encoding it again.
+        self._first_word = lru_cache(_REMEMBERED_WORDS)(lambda word: self._encode(word).ids)
+        self._later_word = lru_cache(_REMEMBERED_WORDS)(lambda word: self._encode(" " + word).ids)
 
     def pieces(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
-        return ids
+        return list(chain.from_iterable(self._by_word(text.split(" "))))
+
+    def _by_word(self, words: list[str]) -> list[list[int]]:
+        return [self._first_word(words[0]), *map(self._later_word, words[1:])]
+
+    def _encode(self, text: str) -> Encoding:
+        return self._tokenizer.encode(text, add_special_tokens=False)
 
     def write(self, template: str, records: Sequence[Record]) -> list[Prompt]:
         return [self._write_one(template, record) for record in records]
@@ -92,16 +104,28 @@ class PromptWriter:
 
     def _trim(self, left: str, right: str, excess: int) -> tuple[str, str]:
         """Drop `excess` tokens from the far ends, from the longer side first."""
-        before, after = (self._tokenizer.encode(side, add_special_tokens=False).offsets for side in (left, right))
-        room = max(0, len(before) + len(after) - excess)
-        keep_before = min(len(before), max(room // 2, room - len(after)))
-        keep_after = room - keep_before
-        # Cut at the edge of a dropped token: several tokens can share a character.
-        if keep_before < len(before):
-            left = left[before[-keep_before - 1][1] :]
-        if keep_after < len(after):
-            right = right[: after[keep_after][0]]
-        return (left.strip(), right.strip()) if room else ("", "")
+        left_words, right_words = left.split(" "), right.split(" ")
+        before, after = ([0, *accumulate(map(len, self._by_word(words)))] for words in (left_words, right_words))
+        room = before[-1] + after[-1] - excess
+        if room <= 0:
+            return "", ""
+        keep_before = min(before[-1], max(room // 2, room - after[-1]))
+        if keep_before < before[-1]:
+            left = self._cut(left_words, before, before[-1] - keep_before)[1]
+        if room - keep_before < after[-1]:
+            right = self._cut(right_words, after, room - keep_before)[0]
+        return left.strip(), right.strip()
+
+    def _cut(self, words: list[str], starts: list[int], count: int) -> tuple[str, str]:
+        """The text of the first `count` tokens, and of the rest. A character that both share is in neither."""
+        place = bisect_right(starts, count) - 1
+        head, tail = words[:place], words[place:]
+        if inside := count - starts[place]:
+            word = " " * bool(place) + words[place]
+            offsets = self._encode(word).offsets
+            head.append(word[: offsets[inside][0]].lstrip())
+            tail[0] = word[offsets[inside - 1][1] :]
+        return " ".join(head), " ".join(tail)
 
 
 def render(template: str, left: str, mention: str, right: str) -> tuple[str, str | None]:

@@ -66,7 +66,10 @@ def _point(stdout: int, stderr: int) -> None:
 
 
 def print_scores(scores: "Scores", title: str) -> None:
-    table = Table("", "P", "R", "F1", title=title, caption=f"strict accuracy {scores['accuracy']:.2f}", min_width=44)
+    caption = f"strict accuracy {scores['accuracy']:.2f}"
+    if "calibration_error" in scores:
+        caption += f", calibration error {scores['calibration_error']:.3f}"
+    table = Table("", "P", "R", "F1", title=title, caption=caption, min_width=48)
     for name, row in scores.items():
         if isinstance(row, dict) and "f1" in row:
             table.add_row("total (macro)" if name == "total" else name, *(f"{value:.2f}" for value in row.values()))

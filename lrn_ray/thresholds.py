@@ -8,14 +8,14 @@ from lrn_ray.evidence import Evidence
 from lrn_ray.files import write_json
 from lrn_ray.model.description import Description
 from lrn_ray.run_folder import RunFolder
-from lrn_ray.shards import stream_examples
+from lrn_ray.shards import read_examples
 
 Trial = dict[str, float]
 
 
 def load_dev(run: RunFolder, description: Description) -> DevScores:
-    records = [example.record for example in stream_examples(run.shards("dev"))]
-    return DevScores(Evidence.load(run.dev_scores), records, description.labels, description.decider.rule)
+    examples = read_examples(run.shards("dev"))
+    return DevScores(Evidence.load(run.dev_scores), examples, description.labels, description.decider.rule)
 
 
 class ThresholdSearch:

@@ -10,6 +10,7 @@ from torch import distributed, nn
 from lrn_ray.attributes import Example
 from lrn_ray.config import TrainConfig
 from lrn_ray.errors import InputError
+from lrn_ray.masked_lm import MaskedLM
 from lrn_ray.model.network import LabelReasoningNetwork
 
 
@@ -88,7 +89,8 @@ class Trainer:
             encoder.requires_grad_(False).layers.requires_grad_(True)  # the LM head goes unused
         encoder.net.base_model.embeddings.requires_grad_(False)
         encoder.layers[: self._config.frozen_layers].requires_grad_(False)
-        encoder.vocabulary.requires_grad_(False)
+        if isinstance(encoder, MaskedLM):
+            encoder.vocabulary.requires_grad_(False)
 
     def _parameter_groups(self) -> list[dict[str, object]]:
         network, config = self.network, self._config
@@ -96,7 +98,7 @@ class Trainer:
         groups = (
             ("encoder.", config.encoder_rate, config.weight_decay),
             ("readout.offsets", config.offset_rate, config.weight_decay),
-            ("readout." if network.config.readout == "names" else "readout.bias", config.prior_rate, 0.0),
+            ("readout.bias" if network.config.readout == "linear" else "readout.", config.prior_rate, 0.0),
             ("", config.reasoning_rate, config.weight_decay),
         )
         left = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}

@@ -30,8 +30,12 @@ class Work:
     def beside(cls, out: Location, identity: Any) -> "Work":
         """A hidden folder whose name holds all that decides the result, so stale work is never taken up."""
         out = out.resolve()
-        folder = next(parent for parent in out.parents if parent.exists()) if isinstance(out, Path) else out.parent
-        return cls(folder / f".{out.name}.partial-{fingerprint([str(out), identity])}")
+        name = f".{out.name}.partial-{fingerprint([str(out), identity])}"
+        if not isinstance(out, Path):
+            return cls(out.parent / name)
+        # A command that fails makes no parent of `out`. One may have appeared since an earlier command began.
+        places = [parent / name for parent in out.parents if parent.exists()]
+        return cls(next(filter(Path.exists, places), places[0]))
 
     @property
     def rows(self) -> Location:

@@ -86,6 +86,6 @@ def test_fitting_calibrates_overconfident_scores_and_uses_both_kinds_of_reasonin
     induced = induction(evidence, Thresholds()).sum(0)
     truth = expit(0.3 * evidence.logit + 0.3 * np.log(evidence.marginal / (1 - evidence.marginal)) + 2 * induced - 1)
     records = [Record("", "x", 0, 1, tuple(np.array(LABELS.names)[row])) for row in random.random(truth.shape) < truth]
-    decider, _ = DevScores(evidence[:4000], records[:4000], LABELS).fit(Thresholds())
+    decider, _ = DevScores(evidence[:4000], [Example(row, {}, []) for row in records[:4000]], LABELS).fit(Thresholds())
     assert decider.scores(evidence[4000:], LABELS) == pytest.approx(truth[4000:], abs=0.15)
     assert np.abs(decider.scores(evidence[4000:], LABELS) - truth[4000:]).mean() < 0.02

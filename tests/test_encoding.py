@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lrn_ray import InputError
-from lrn_ray.masked_lm import MaskedLM, Packed
+from lrn_ray.masked_lm import MaskedLM
+from lrn_ray.packing import Packed
 from lrn_ray.templates import tidy
 
 TEMPLATE = "{left} [ {mention} ] {right} It is a {mask}."
@@ -30,6 +31,7 @@ def test_packed_prompts_give_the_logits_that_transformers_gives_each_alone(maske
     ]
     packed = Packed.of(prompts, torch.device(device))
     ours = lm.vocabulary(lm.transform(lm(packed)[packed.focus])).cpu()
+    torch.testing.assert_close(lm.vocabulary(lm.transform(lm.focus_states(prompts))).cpu(), ours)
     reference = transformers.AutoModelForMaskedLM.from_pretrained(masked_lm)
     for prompt, logits in zip(prompts, ours, strict=True):
         torch.testing.assert_close(
@@ -66,6 +68,11 @@ def byte_level(masked_lms):
     return lm.tokenizer, lm.prompt_writer(30)
 
 
+@pytest.fixture(scope="module")
+def writers(masked_lms):
+    return [(lm.tokenizer, lm.prompt_writer(30)) for lm in map(MaskedLM, masked_lms.values())]
+
+
 CONTEXT = st.text("ab ,.東京😀e\u0301\u00a0\n", max_size=200)
 
 
@@ -75,6 +82,13 @@ def test_any_context_fits_the_window(byte_level, left, right):
     (prompt,) = writer.write(TEMPLATE, [record(f"{left}[[京 coach]]{right}")])
     assert len(prompt.ids) <= 30
     assert "[ 京 coach ]" in tokenizer.decode(prompt.ids)
+
+
+@given(words=st.lists(st.text("ab,.'1東😀é", min_size=1, max_size=8), min_size=1, max_size=8))
+def test_encoding_word_by_word_gives_the_tokens_of_the_whole_text(writers, words):
+    for tokenizer, writer in writers:
+        for text in (" ".join(words), " " + " ".join(words)):
+            assert writer.pieces(text) == tokenizer.encode(text, add_special_tokens=False)
 
 
 def test_tokenised_and_typed_text_look_alike_to_the_model():

@@ -52,3 +52,9 @@ def test_the_papers_predictions_score_as_its_table_2():
         "fine": [55.80, 50.55, 53.05],
         "ultra_fine": [43.39, 25.97, 32.49],
     }
+
+
+def test_calibration_error_is_the_mean_gap_between_score_and_share_right_by_tenths():
+    pairs = [({"a"}, {"a": 0.95, "b": 0.25}), ({"b"}, {"a": 0.91, "b": 0.21})]
+    assert score(pairs)["calibration_error"] == pytest.approx((abs(1.86 - 1) + abs(0.46 - 1)) / 4)
+    assert "calibration_error" not in score([({"a"}, {"a"})])

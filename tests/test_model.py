@@ -38,12 +38,12 @@ def test_each_family_learns_a_few_mentions(config, labels, examples, masked_lm):
     trainer = Trainer(network, config.train.model_copy(update={"reasoning_rate": 1e-2}), 80)
     losses = [trainer.step(batch) for _ in range(80)]
     assert losses[-1] < losses[0] / 2
-    dev = DevScores(network.score(batch), [example.record for example in batch], labels)
+    dev = DevScores(network.score(batch), batch, labels)
     assert dev.fit_with_best_decision(Thresholds())[1] > 90
     # Induction must stay alive, and favour the gold labels.
     induced = induction(dev.evidence, Thresholds(theta_c=0, theta_s=0)).sum(0)
-    assert induced[dev.is_gold].max() > 0.5
-    assert induced[dev.is_gold].mean() > 2 * induced[~dev.is_gold].mean()
+    assert induced[dev.is_gold > 0].max() > 0.5
+    assert induced[dev.is_gold > 0].mean() > 2 * induced[~dev.is_gold].mean()
 
 
 def test_every_trained_parameter_gets_a_gradient(config, labels, examples):

@@ -8,6 +8,7 @@ from s3 import s3_bucket
 from lrn_ray import InputError
 from lrn_ray.files import write_text
 from lrn_ray.storage import copy, files_in, locate, staged
+from lrn_ray.work import Work
 
 TEXT = "They were arrested by [[FBI agents]]."
 
@@ -48,3 +49,12 @@ def test_a_bad_uri_is_named_without_its_password(uri, cause):
     with pytest.raises(InputError, match=cause) as raised:
         locate(uri)
     assert "secret" not in str(raised.value)
+
+
+def test_unfinished_work_is_found_again_after_a_parent_of_the_output_appears(tmp_path):
+    out = tmp_path / "new" / "out.jsonl"
+    work = Work.beside(out, "job")
+    work.root.mkdir()
+    out.parent.mkdir()
+    assert Work.beside(out, "job") == work
+    assert Work.beside(out, "other").root.parent == out.parent

@@ -64,7 +64,7 @@ def test_each_of_the_papers_systems_learns_saves_and_predicts(name, masked_lms, 
     trainer = Trainer(network, config.train, 70)
     for _ in range(70):
         trainer.step(batch)
-    dev = DevScores(network.score(batch), [example.record for example in batch], labels, config.model.rule)
+    dev = DevScores(network.score(batch), batch, labels, config.model.rule)
     assert dev.fit_with_best_decision(Thresholds())[1] > 90
     assert dev.evidence.edge_weight.any() == (name == "paper")
     assert_all_get_gradients(network, config, batch)

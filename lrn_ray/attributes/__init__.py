@@ -14,3 +14,10 @@ class Example:
     """The masked LM's words and their probabilities, most probable first."""
     entity: list[str]
     """The mention's lemmatised non-stop words."""
+    scores: list[float] | None = None
+    """A teacher's score for each of the record's labels. Without them, the labels are gold."""
+
+    @property
+    def targets(self) -> dict[str, float]:
+        labels = self.record.labels or ()
+        return dict.fromkeys(labels, 1.0) if self.scores is None else dict(zip(labels, self.scores, strict=True))

@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from threading import Lock
 
 import torch
 
 from lrn_ray.attributes import Example
 from lrn_ray.attributes.lemmas import load_lemmatizer
-from lrn_ray.chunks import chunks
 from lrn_ray.config import AttributeConfig, ComputeConfig
 from lrn_ray.hardware import pick_device, pick_dtype, prefers_int8
 from lrn_ray.int8 import quantize
-from lrn_ray.masked_lm import MaskedLM, Packed, batches_by_length
+from lrn_ray.masked_lm import MaskedLM
 from lrn_ray.records import Record
 from lrn_ray.templates import tidy
 
@@ -28,15 +26,14 @@ class AttributeExtractor:
 
     def __init__(self, config: AttributeConfig, compute: ComputeConfig) -> None:
         self._config = config
-        self._lock = Lock()  # `focus_states` hooks into the shared model for the length of a call
-        self._lemmatize = load_lemmatizer(config)
+        self._lemmatize = load_lemmatizer(config) if config.templates or config.entity else lambda _: []
         if not config.templates:
             return
-        self._device = pick_device(compute)
-        dtype = pick_dtype(compute.precision, self._device)
-        self._lm = MaskedLM(config.masked_lm, config.revision, dtype).to(self._device).eval()
+        device = pick_device(compute)
+        dtype = pick_dtype(compute.precision, device)
+        self._lm = MaskedLM(config.masked_lm, config.revision, dtype).to(device).eval()
         # In int8, BERT keeps over 97% of its top 10. RoBERTa and ModernBERT keep only 93%.
-        if self._lm.family == "bert" and prefers_int8(compute.precision, self._device):
+        if self._lm.family == "bert" and prefers_int8(compute.precision, device):
             quantize(self._lm.layers)
         self._writer = self._lm.prompt_writer(config.max_tokens)
         self._words: dict[int, str | None] = {}
@@ -44,28 +41,24 @@ class AttributeExtractor:
     def __call__(self, records: Sequence[Record]) -> list[Example]:
         if not records:
             return []
-        with self._lock:
-            fills = [self.fill(template, records) for template in self._config.templates]
-            entities = self._lemmatize([tidy(record.mention) if self._config.entity else "" for record in records])
-            return [
-                Example(record, self.fold(record_fills), entity)
-                for record, entity, *record_fills in zip(records, entities, *fills, strict=True)
-            ]
+        fills = [self.fill(template, records) for template in self._config.templates]
+        entities: list[list[str]] = [[] for _ in records]
+        if self._config.entity:
+            entities = self._lemmatize([tidy(record.mention) for record in records])
+        return [
+            Example(record, self.fold(record_fills), entity)
+            for record, entity, *record_fills in zip(records, entities, *fills, strict=True)
+        ]
 
     @torch.inference_mode()
     def fill(self, template: str, records: Sequence[Record]) -> list[Fill]:
         """For each record, the likeliest word pieces at the mask and their probabilities."""
-        prompts = self._writer.write(template, records)
-        batches = list(batches_by_length([len(prompt.ids) for prompt in prompts], self._device))
-        states = [self._lm.focus_states(Packed.of([prompts[row] for row in rows], self._device)) for rows in batches]
-        fills: list[Fill] = [[] for _ in records]
-        order = [row for rows in batches for row in rows]
+        fills: list[Fill] = []
         # The head is large and sees one token a prompt, so it gets larger batches than the encoder.
-        for indices, focus in zip(chunks(order, _HEAD_ROWS), torch.cat(states).split(_HEAD_ROWS), strict=True):
+        for focus in self._lm.focus_states(self._writer.write(template, records)).split(_HEAD_ROWS):
             logits = self._lm.vocabulary(self._lm.transform(focus))
             top = logits.float().softmax(-1).topk(min(self._config.top_k * PIECES_PER_ATTRIBUTE, logits.shape[1]))
-            for index, pieces, probabilities in zip(indices, top.indices.tolist(), top.values.tolist(), strict=True):
-                fills[index] = list(zip(pieces, probabilities, strict=True))
+            fills += map(list, map(zip, top.indices.tolist(), top.values.tolist()))
         return fills
 
     def fold(self, fills: Sequence[Fill]) -> dict[str, float]:

@@ -118,8 +118,8 @@ def opened(source: Source) -> Iterator[Source]:
 
 def read_predicted_labels(
     path: Location, allowed: Collection[str] | None = None
-) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each id and its labels, from a file that `lrn predict` wrote or one like it."""
+) -> Iterator[tuple[str, Collection[str]]]:
+    """Each id and its labels, with any scores, from a file that `lrn predict` wrote or one like it."""
     kind = kind_of(path, str(path))
     with closing(_Ids()) as ids:
         for raw in READERS[kind if kind in ("parquet", "csv") else "json"](path, str(path)):
@@ -135,15 +135,17 @@ def read_predicted_labels(
             yield row_id, labels
 
 
-def _predicted(types: Any, kind: Kind) -> tuple[str, ...]:
+def _predicted(types: Any, kind: Kind) -> Collection[str]:
     if kind == "csv" and isinstance(types, str):
         return parse_labels(types.split("; ") if types else []) or ()
     if not isinstance(types, list) or not all(isinstance(entry, dict) for entry in types):
         raise InputError('types must be a list, such as [{"label": "person"}]')
-    return parse_labels([entry.get("label") for entry in types]) or ()
+    labels = parse_labels([entry.get("label") for entry in types]) or ()
+    scores = [score for entry in types if isinstance(score := entry.get("score"), int | float) and 0 <= score <= 1]
+    return dict(zip(labels, scores, strict=True)) if len(labels) == len(scores) == len(types) else labels
 
 
-def _check_labels(labels: tuple[str, ...], allowed: Collection[str] | None, origin: str) -> None:
+def _check_labels(labels: Collection[str], allowed: Collection[str] | None, origin: str) -> None:
     for label in labels:
         if allowed is not None and label not in allowed:
             raise RowError(origin, f"the label {label!r} is not in the label set")

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from lrn_ray.attributes import Example
 from lrn_ray.chunks import chunks
+from lrn_ray.evidence import CUE_KINDS
 from lrn_ray.labels import LabelSet
 from lrn_ray.templates import tidy
 
@@ -68,6 +69,8 @@ class Associations:
 
     def __call__(self, examples: Sequence[Example], shortlist: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """Each shortlisted label's mean share over each kind of cue: [mentions, shortlist, CUE_KINDS]."""
+        if not self._shares.nnz:
+            return np.zeros((*shortlist.shape, len(CUE_KINDS)), np.float32)
         queries: list[Cues] = []
         for example, labels, weights in zip(examples, shortlist, probabilities, strict=True):
             for kind in _text_cues(example):

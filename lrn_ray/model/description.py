@@ -13,8 +13,8 @@ from lrn_ray.files import read_json, read_versioned, write_json, write_text
 from lrn_ray.labels import LabelSet
 from lrn_ray.storage import Location, locate
 
-# Format 2 added settings. Their defaults are what format 1 meant.
-FORMAT_VERSION = 2
+# Later formats added settings and ensembles. Their defaults are what format 1 meant.
+FORMAT_VERSION = 3
 MANIFEST = "lrn.json"
 
 _HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?:@(?P<revision>[\w.-]+))?")
@@ -37,11 +37,11 @@ EntityTyper.from_pretrained("path/to/this/folder").predict(["They were arrested 
 
 | Part | Value |
 |---|---|
-| Fine-tuned encoder | `{model.encoder}`, revision `{model.revision}` |
-| Frozen masked LM, not in this folder | `{attributes.masked_lm}`, revision `{attributes.revision}` |
+| Fine-tuned encoder | `{model.encoder}`, revision `{model.revision}`{others} |
+| Frozen masked LM, not in this folder | {masked_lm} |
 | Word vectors | `{vectors}` |
 | Thresholds | θc {thresholds.theta_c:.3f}, θs {thresholds.theta_s:.3f}, decision {thresholds.decision:.3f} |
-| Macro F1 on dev, on which scores and thresholds were fitted | {dev_f1:.1f} |
+| Macro F1 on dev, on which scores and thresholds were fitted. A student's is what its teacher expects | {dev_f1:.1f} |
 
 Scores are calibrated for text like the dev split. The model carries the biases of its encoder and training data, and
 it guesses traits such as gender or occupation from little evidence. Their licences apply to it.
@@ -73,6 +73,12 @@ class Description:
     labels: LabelSet
     decider: Decider
     dev_f1: float
+    members: int = 0
+    """An ensemble's count of networks. Its `model` settings are those of the first."""
+
+    def network_folders(self, folder: Location) -> list[Location]:
+        """Each is a model folder of its own."""
+        return [folder / "members" / str(number) for number in range(1, self.members + 1)] or [folder]
 
     @classmethod
     def load(cls, folder: Location) -> "Description":
@@ -90,6 +96,7 @@ class Description:
                 LabelSet(tuple(counts), tuple(counts.values())),
                 Decider.model_validate(manifest["decider"]),
                 manifest["dev_f1"],
+                int(manifest.get("members", 0)),
             )
         except (OSError, KeyError, ValueError, AttributeError, TypeError) as error:
             raise InputError(f"{folder}: the model is damaged: {error}") from None
@@ -97,13 +104,15 @@ class Description:
     def save(self, folder: Location) -> None:
         write_json(folder / "labels.json", self.labels.count_by_name)
         settings = {name: getattr(self, name).model_dump() for name in ("model", "attributes", "decider")}
-        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **settings, "dev_f1": self.dev_f1})
+        facts = {"format_version": FORMAT_VERSION, **settings, "dev_f1": self.dev_f1, "members": self.members}
+        write_json(folder / MANIFEST, facts)
         card = _CARD.format(
             labels=len(self.labels.names),
             seen=sum(map(bool, self.labels.counts)),
             version=version("lrn-ray"),
             model=self.model,
-            attributes=self.attributes,
+            others=f", first of the {self.members} networks in `members/`" if self.members else "",
+            masked_lm=f"`{lm.masked_lm}`, revision `{lm.revision}`" if (lm := self.attributes).templates else "None",
             vectors=self.model.graph.glove or self.model.graph.vectors,
             thresholds=self.decider.thresholds,
             dev_f1=self.dev_f1,

@@ -1,6 +1,7 @@
 """The one model class: encoder, read-out, deductive decoder and inductive graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 
 import numpy as np
 import torch
@@ -8,20 +9,29 @@ from scipy.special import expit
 from torch import Tensor, nn
 
 from lrn_ray.attributes import Example
+from lrn_ray.chunks import chunks
 from lrn_ray.config import AttributeConfig, ModelConfig
-from lrn_ray.evidence import Evidence
+from lrn_ray.evidence import Evidence, without_reasoning
 from lrn_ray.labels import LabelSet
-from lrn_ray.masked_lm import MaskedLM, Packed, batches_by_length
+from lrn_ray.masked_lm import Encoder, MaskedLM
 from lrn_ray.model.associations import Associations
 from lrn_ray.model.decoder import ClassifyingDecoder, CorrectingDecoder, listed_order
 from lrn_ray.model.graph import AttributeGraph
 from lrn_ray.model.reading import Reading, top
 from lrn_ray.model.readout import Classifier, Readout, centring_shift, spelling
 from lrn_ray.model.vectors import WordVectors, fetch_vectors
+from lrn_ray.packing import Packed, batches_by_length
 from lrn_ray.templates import Prompt
 
 # Labels that the read-out is sure to get onto a mention's shortlist, beside the deduced and the linked ones.
 _SHORTLIST_MARGIN = 12
+# A read-out on its own takes this many mentions at once, and lists this many labels for each.
+_READOUT_ROWS = 256
+_READOUT_SHORTLIST = 40
+
+
+def encoder_class(config: ModelConfig) -> type[Encoder]:
+    return Encoder if config.readout == "vectors" else MaskedLM
 
 
 class LabelReasoningNetwork(nn.Module):
@@ -32,18 +42,17 @@ class LabelReasoningNetwork(nn.Module):
         config: ModelConfig,
         attributes: AttributeConfig,
         labels: LabelSet,
-        encoder: MaskedLM,
+        encoder: Encoder,
         vectors: WordVectors,
         associations: Associations,
     ) -> None:
         super().__init__()
         self.config, self.attributes, self.labels = config, attributes, labels
         self.encoder, self.associations = encoder, associations
-        self.encoder_dtype = torch.float32
         self._writer = encoder.prompt_writer(config.max_tokens)
         self._frozen_label_vectors: Tensor | None = None
         self.readout: Readout | Classifier | None = None
-        if config.readout == "names":
+        if config.readout in ("names", "vectors"):
             self.readout = Readout(encoder, self._writer, labels, vectors.size)
         elif config.readout == "linear":
             self.readout = Classifier(encoder, labels)
@@ -61,11 +70,15 @@ class LabelReasoningNetwork(nn.Module):
         attributes: AttributeConfig,
         labels: LabelSet,
         training: Iterable[Example],
-        parts: tuple[MaskedLM, WordVectors] | None = None,
+        parts: tuple[Encoder, WordVectors] | None = None,
     ) -> "LabelReasoningNetwork":
         """`parts` are an encoder and word vectors to use in place of the pretrained ones."""
-        encoder, vectors = parts or (MaskedLM(config.encoder, config.revision), fetch_vectors(config.graph))
-        network = cls(config, attributes, labels, encoder, vectors, Associations.count(training, labels))
+        encoder, vectors = parts or (
+            encoder_class(config)(config.encoder, config.revision),
+            fetch_vectors(config.graph),
+        )
+        associations = Associations.count(training if config.associations else (), labels)
+        network = cls(config, attributes, labels, encoder, vectors, associations)
         network.graph.label_vectors = vectors(labels.phrases)
         if isinstance(network.readout, Readout):
             network.readout.fit_bridge(encoder, vectors)
@@ -76,20 +89,17 @@ class LabelReasoningNetwork(nn.Module):
         return self.graph.label_vectors.device
 
     def freeze(self, dtype: torch.dtype) -> None:
-        """Prepare for inference alone: hold the encoder's matrices in the format that they are multiplied in."""
-        self.encoder_dtype = dtype
+        """Prepare for inference alone."""
+        self.encoder.freeze(dtype)
         self.requires_grad_(False).eval()
         self._frozen_label_vectors = self._label_vectors()
-        for module in self.encoder.layers.modules():
-            if isinstance(module, nn.Linear):
-                module.to(dtype)
 
     def forward(self, examples: Sequence[Example]) -> Tensor:
         """Each mention's loss. None depends on the rest of the batch, so workers can split a batch freely."""
-        ranks = self._gold_ranks(examples)
-        gold = ranks > 0
+        targets = self._by_label([example.targets for example in examples])
+        gold = targets == 1
         reading = self._read(self._prompts(examples), self._label_vectors(), gold)
-        loss = self.readout.loss(reading.logits, gold) if self.readout else torch.zeros((), device=self.device)
+        loss = self.readout.loss(reading.logits, targets) if self.readout else torch.zeros((), device=self.device)
         if self.decoder is None:
             return loss
 
@@ -100,9 +110,10 @@ class LabelReasoningNetwork(nn.Module):
             deduction = self.decoder(reading, candidates, steps)
             loss = loss + deduction.set_loss(gold.gather(1, candidates))
         else:
-            targets = listed_order(ranks.gather(1, candidates), steps)
-            deduction = self.decoder(reading, candidates, steps, targets)
-            loss = loss + deduction.cross_entropy(targets)
+            ranks = self._by_label([dict(zip(example.targets, count(1))) for example in examples])
+            listed = listed_order(ranks.gather(1, candidates), steps)
+            deduction = self.decoder(reading, candidates, steps, listed)
+            loss = loss + deduction.cross_entropy(listed)
         if not self.config.graph.enabled:
             return loss
 
@@ -115,7 +126,8 @@ class LabelReasoningNetwork(nn.Module):
         """Start the read-out at the right level for this encoder and label set."""
         if self.readout:
             logits = self._read(self._prompts(examples), self._label_vectors()).logits
-            self.readout.bias.add_(centring_shift(logits, float((self._gold_ranks(examples) > 0).sum() / len(logits))))
+            size = sum(sum(example.targets.values()) for example in examples) / len(examples)
+            self.readout.bias.add_(centring_shift(logits, size))
 
     def score(self, examples: Sequence[Example]) -> Evidence:
         """Evidence for one or more mentions, in their order."""
@@ -125,13 +137,18 @@ class LabelReasoningNetwork(nn.Module):
     def score_with_summaries(self, examples: Sequence[Example]) -> tuple[Evidence, Tensor]:
         prompts = self._prompts(examples)
         vectors = self._label_vectors()
-        batches = list(batches_by_length([len(prompt.ids) for prompt in prompts], self.device))
+        lengths = [len(prompt.ids) for prompt in prompts]
+        batches = list(
+            batches_by_length(lengths, self.device)
+            if self.decoder
+            else chunks(np.argsort(lengths).tolist(), _READOUT_ROWS)
+        )
         parts, summaries = [], []
         # Autocast keeps its bf16 copies of the weights until its outermost block ends.
         with torch.autocast(self.device.type, enabled=False):
             for rows in batches:
                 reading = self._read([prompts[row] for row in rows], vectors)
-                parts.append(self._reason([examples[row] for row in rows], reading))
+                parts.append(self._evidence([examples[row] for row in rows], reading))
                 summaries.append(reading.summary)
         order = np.argsort(np.concatenate(batches))
         return Evidence.concatenate(parts)[order], torch.cat(summaries)[order]
@@ -148,17 +165,23 @@ class LabelReasoningNetwork(nn.Module):
             )
         return weight, bias
 
-    def _reason(self, examples: Sequence[Example], reading: Reading) -> Evidence:
-        logits, steps = reading.logits, self.config.decoder.max_steps
-        graphs = self.graph.build(examples)
-        marginals, order = torch.zeros_like(logits), torch.zeros_like(logits, dtype=torch.long)
-        activations = torch.zeros_like(graphs.probabilities)
+    def _evidence(self, examples: Sequence[Example], reading: Reading) -> Evidence:
         if self.decoder:
-            candidates = self.decoder.candidates(logits)
-            deduction = self.decoder(reading, candidates, steps)
-            marginals.scatter_(1, candidates, deduction.marginals())
-            order.scatter_(1, candidates, deduction.order())
-            activations = self.graph(graphs, deduction.states, deduction.reached())
+            found = {name: array.cpu().numpy() for name, array in self._reason(examples, reading, self.decoder).items()}
+        else:
+            best = reading.logits.topk(min(_READOUT_SHORTLIST, reading.logits.shape[1]))
+            found = without_reasoning(best.indices.int().cpu().numpy(), best.values.cpu().numpy())
+        return Evidence(**found, association=self.associations(examples, found["label"], expit(found["logit"])))
+
+    def _reason(
+        self, examples: Sequence[Example], reading: Reading, decoder: CorrectingDecoder | ClassifyingDecoder
+    ) -> dict[str, Tensor]:
+        logits, steps = reading.logits, self.config.decoder.max_steps
+        graphs, candidates = self.graph.build(examples), decoder.candidates(logits)
+        deduction = decoder(reading, candidates, steps)
+        marginals = torch.zeros_like(logits).scatter_(1, candidates, deduction.marginals())
+        order = torch.zeros_like(logits, dtype=torch.long).scatter_(1, candidates, deduction.order())
+        activations = self.graph(graphs, deduction.states, deduction.reached())
         if self.readout is None:
             logits = marginals.logit(1e-6)
         targets = graphs.labels.flatten(1)
@@ -166,7 +189,7 @@ class LabelReasoningNetwork(nn.Module):
 
         shortlist = top(logits + 1e3 * (linked | (order > 0)), targets.shape[1] + steps + _SHORTLIST_MARGIN)
         places = torch.arange(shortlist.shape[1], device=self.device).expand_as(shortlist)
-        arrays = {
+        return {
             "label": shortlist.int(),
             "logit": logits.gather(1, shortlist),
             "marginal": marginals.gather(1, shortlist),
@@ -181,8 +204,6 @@ class LabelReasoningNetwork(nn.Module):
             .int(),
             "edge_weight": graphs.weights,
         }
-        found = {name: array.cpu().numpy() for name, array in arrays.items()}
-        return Evidence(**found, association=self.associations(examples, found["label"], expit(found["logit"])))
 
     def _label_vectors(self) -> Tensor:
         if self._frozen_label_vectors is not None:
@@ -194,21 +215,24 @@ class LabelReasoningNetwork(nn.Module):
 
     def _read(self, prompts: Sequence[Prompt], label_vectors: Tensor, gold: Tensor | None = None) -> Reading:
         """What follows the encoder is small, and stays in fp32. Without a read-out, the logits are zero."""
-        packed = Packed.of(prompts, self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.encoder_dtype == torch.bfloat16):
-            tokens = self.encoder(packed).float()
-        summary = self.encoder.transform(tokens[packed.focus]) if self.config.has_mask else tokens[packed.focus]
+        tokens = real = torch.empty(0)
+        if self.decoder:
+            packed = Packed.of(prompts, self.device)
+            states = self.encoder(packed).float()
+            focus, tokens, real = states[packed.focus], packed.spread(states), packed.real
+        else:
+            focus = self.encoder.focus_states(prompts).float()
+        summary = self.encoder.transform(focus) if self.config.has_mask else focus
         logits = (
             self.readout(summary, label_vectors, gold)
             if self.readout
             else summary.new_zeros(len(summary), len(label_vectors))
         )
-        return Reading(summary, packed.spread(tokens), packed.real, logits, label_vectors)
+        return Reading(summary, tokens, real, logits, label_vectors)
 
-    def _gold_ranks(self, examples: Sequence[Example]) -> Tensor:
-        """[mentions, labels]: each gold label's place in its record, from 1, and 0 for the rest."""
-        ranks = torch.zeros(len(examples), len(self.labels.names), dtype=torch.long)
-        for row, example in enumerate(examples):
-            columns = [self.labels.index[label] for label in example.record.labels or ()]
-            ranks[row, columns] = torch.arange(1, len(columns) + 1)
-        return ranks.to(self.device)
+    def _by_label(self, rows: Sequence[Mapping[str, float]]) -> Tensor:
+        """[mentions, labels], with 0 for a label that a row lacks."""
+        table = np.zeros((len(rows), len(self.labels.names)), np.float32)
+        for row, values in enumerate(rows):
+            table[row, [self.labels.index[label] for label in values]] = list(values.values())
+        return torch.from_numpy(table).to(self.device)

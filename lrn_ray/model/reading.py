@@ -8,7 +8,7 @@ from torch import Tensor
 @dataclass(frozen=True)
 class Reading:
     summary: Tensor  # [mentions, hidden], the paper's g
-    tokens: Tensor  # [mentions, longest, hidden]
+    tokens: Tensor  # [mentions, longest, hidden]; empty without a decoder, like `real`
     real: Tensor  # [mentions, longest], false for padding
     logits: Tensor  # [mentions, labels]
     label_vectors: Tensor  # [labels, hidden]

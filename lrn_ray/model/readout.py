@@ -8,12 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lrn_ray.labels import LabelSet
-from lrn_ray.masked_lm import MaskedLM
+from lrn_ray.masked_lm import Encoder, MaskedLM
 from lrn_ray.model.vectors import WordVectors, mean_rows
 from lrn_ray.templates import PromptWriter
 
 _BRIDGE_WORDS = 12_000
 _BRIDGE_RIDGE = 0.3
+# Word vectors have unit length. At this length they spread a sentence encoder's logits enough to start from.
+_WORD_LENGTH = 5.0
 # A mention has about five labels, so this weighs the summed BCE like one softmax term.
 _BCE_DIVISOR = 5
 
@@ -32,7 +34,7 @@ def centring_shift(logits: Tensor, labels_per_mention: float) -> Tensor:
 class Classifier(nn.Module):
     """The paper's baseline: a learned row for each label, under binary cross-entropy alone."""
 
-    def __init__(self, encoder: MaskedLM, labels: LabelSet) -> None:
+    def __init__(self, encoder: Encoder, labels: LabelSet) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(len(labels.names), encoder.hidden_size))
         self.bias = nn.Parameter((torch.tensor(labels.counts) + 0.01).log())
@@ -50,8 +52,11 @@ class Classifier(nn.Module):
         return _bce(logits, gold)
 
 
-def spelling(encoder: MaskedLM, writer: PromptWriter, phrases: Sequence[str]) -> tuple[Tensor, Tensor]:
+def spelling(encoder: Encoder, writer: PromptWriter, phrases: Sequence[str]) -> tuple[Tensor, Tensor]:
     """Each phrase's mean output embedding, and its form: several words, several pieces, and their mean bias."""
+    if not isinstance(encoder, MaskedLM):
+        form = torch.tensor([(" " in phrase, 0.0, 0.0) for phrase in phrases], device=encoder.net.device).view(-1, 3)
+        return form.new_zeros(len(phrases), 1), form
     pieces = [writer.pieces(" " + phrase) for phrase in phrases]
     table, bias = encoder.vocabulary.weight.detach(), encoder.vocabulary.bias
     form = torch.tensor([(" " in phrase, len(ids) > 1) for phrase, ids in zip(phrases, pieces, strict=True)])
@@ -65,6 +70,7 @@ class Readout(nn.Module):
 
     The vector mixes the mean output embedding of the name's pieces with the name's word vector, carried into the
     same space by a linear bridge. The second matters for names such as "contest|ant", whose pieces say little.
+    An encoder without an LM head has no such embeddings, and its labels have their word vectors alone.
     Labels seen in training also learn an offset, and all get a prior from their count and form.
     """
 
@@ -74,7 +80,7 @@ class Readout(nn.Module):
     counts: Tensor
     seen: Tensor
 
-    def __init__(self, encoder: MaskedLM, writer: PromptWriter, labels: LabelSet, word_size: int) -> None:
+    def __init__(self, encoder: Encoder, writer: PromptWriter, labels: LabelSet, word_size: int) -> None:
         super().__init__()
         pieces, form = spelling(encoder, writer, labels.phrases)
         counts = torch.tensor(labels.counts, dtype=torch.float32)
@@ -94,8 +100,13 @@ class Readout(nn.Module):
         self.bias = nn.Parameter(torch.tensor(0.0))
 
     @torch.no_grad()
-    def fit_bridge(self, encoder: MaskedLM, vectors: WordVectors) -> None:
+    def fit_bridge(self, encoder: Encoder, vectors: WordVectors) -> None:
         """Regress the output embeddings of the encoder's whole words on their word vectors."""
+        if not isinstance(encoder, MaskedLM):
+            # At best, the word vectors are this encoder's own. Otherwise training must bring the two together.
+            self.bridge[:-1] = _WORD_LENGTH * torch.eye(vectors.size, encoder.hidden_size)
+            self.mix.fill_(1)
+            return
         table = encoder.vocabulary.weight
         whole = ((piece, encoder.word(piece)) for piece in range(min(len(table), len(encoder.tokenizer))))
         words = dict(islice(((piece, word) for piece, word in whole if word and word.islower()), _BRIDGE_WORDS))
@@ -133,10 +144,11 @@ class Readout(nn.Module):
         prior = self._count_prior(self.counts)
         if gold is not None:
             prior = torch.where(gold, self._count_prior((self.counts - 1).clamp(min=0)), prior)
-        return self.scale * F.linear(summary, label_vectors) + prior + self.form @ self.form_weights + self.bias
+        return torch.addmm(prior + (self.form @ self.form_weights + self.bias), self.scale * summary, label_vectors.T)
 
     def _count_prior(self, counts: Tensor) -> Tensor:
         return self.count_weights[0] * counts.log1p() + self.count_weights[1] * (counts == 0)
 
     def loss(self, logits: Tensor, gold: Tensor) -> Tensor:
+        """`gold` may hold a teacher's scores."""
         return _bce(logits, gold) - (logits.log_softmax(1) * gold).sum(1) / gold.sum(1).clamp(min=1)

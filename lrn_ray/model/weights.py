@@ -10,9 +10,9 @@ from torch import Tensor
 from lrn_ray.config import AttributeConfig, ModelConfig
 from lrn_ray.errors import InputError
 from lrn_ray.labels import LabelSet
-from lrn_ray.masked_lm import MaskedLM
+from lrn_ray.masked_lm import Encoder
 from lrn_ray.model.associations import Associations
-from lrn_ray.model.network import LabelReasoningNetwork
+from lrn_ray.model.network import LabelReasoningNetwork, encoder_class
 from lrn_ray.model.vectors import WordVectors, load_vectors
 
 _ASSOCIATIONS = "associations.safetensors"
@@ -39,9 +39,9 @@ def load_network(
     return network.eval()
 
 
-def load_parts(folder: Path, config: ModelConfig) -> tuple[MaskedLM, WordVectors]:
+def load_parts(folder: Path, config: ModelConfig) -> tuple[Encoder, WordVectors]:
     with _reading(folder):
-        encoder = MaskedLM(str((folder / "encoder").resolve(strict=True)))
+        encoder = encoder_class(config)(str((folder / "encoder").resolve(strict=True)))
         return encoder, load_vectors(config.graph, (folder / "vectors").resolve(strict=True))
 
 

@@ -14,6 +14,7 @@ from lrn_ray.model.description import Description, find_model, portable_name
 from lrn_ray.predictions import output_name
 from lrn_ray.shards import predictions_table
 from lrn_ray.stages.cluster import plan_pool
+from lrn_ray.stages.mapping import ACTORS_PER_CPU_NODE
 from lrn_ray.taxonomy import Labels, Taxonomy
 
 
@@ -32,8 +33,9 @@ def predict_dataset(
     config = Config().updated(settings or {})
     name = portable_name(model)
     Description.load(find_model(name))
-    # The steps before and after this one need a core too.
-    pool = plan_pool(config.compute, config.compute.actors, 4, spare_cpus=1)
+    pool = plan_pool(config.compute, config.compute.actors, ACTORS_PER_CPU_NODE)
+    # The actors use every core, but leave one unreserved, or the steps before and after them could never run.
+    reserved = plan_pool(config.compute, pool.size, ACTORS_PER_CPU_NODE, spare_cpus=1).cpus
     options = Options(None if labels is None else Taxonomy.of(labels), explain)
     return dataset.map_batches(
         _Typer,
@@ -41,7 +43,7 @@ def predict_dataset(
         batch_size=config.compute.shard_rows,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=pool.size),
-        num_cpus=pool.cpus,
+        num_cpus=reserved,
         num_gpus=pool.gpus,
     )
 

@@ -14,7 +14,7 @@ from lrn_ray.work import Transform, transform_shard
 
 Load = Callable[[ComputeConfig], Transform]
 # Single-threaded actors waste the least, but each holds a copy of the model.
-_ACTORS_PER_CPU_NODE = 4
+ACTORS_PER_CPU_NODE = 4
 
 
 def pending_shards(folders: Mapping[Location, Location]) -> list[tuple[Location, Location]]:
@@ -34,7 +34,7 @@ def map_shards(
         cluster.start()
         import ray.data
 
-        pool = cluster.pool(config.compute, config.compute.actors, _ACTORS_PER_CPU_NODE, len(pending))
+        pool = cluster.pool(config.compute, config.compute.actors, ACTORS_PER_CPU_NODE, len(pending))
         jobs = [{"source": str(source.resolve()), "target": str(target.resolve())} for source, target in pending]
         results = ray.data.from_items(jobs, override_num_blocks=len(jobs)).map_batches(
             _ShardWorker,

@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 from lrn_ray.config import Config
 from lrn_ray.datasets import Dataset
+from lrn_ray.ensemble import assemble
 from lrn_ray.evidence import Evidence
 from lrn_ray.files import read_json, write_json
 from lrn_ray.formats import read_predicted_labels
 from lrn_ray.inputs import Options
+from lrn_ray.labels import LabelSet
 from lrn_ray.metrics import pair_by_id, score
 from lrn_ray.model.description import MANIFEST, Description
 from lrn_ray.output import write_predictions
@@ -19,6 +21,7 @@ from lrn_ray.shards import predictions_table, read_table, shards_in, stream_exam
 from lrn_ray.stages.cluster import Cluster
 from lrn_ray.stages.predict import predict_shards
 from lrn_ray.stages.preprocess import preprocess
+from lrn_ray.terminal import console
 from lrn_ray.work import Work
 
 Stage = Literal["train", "tune", "evaluate"]
@@ -31,13 +34,10 @@ def run_until(last: Stage, config: Config, data: str | None, run: RunFolder, add
         if not run.metrics.exists():
             cluster.require_visible([run.root], plan.models)
         extract(cluster, run, plan.dataset, config, plan.dataset.splits)
-        if not run.has_model:
-            cluster.start()
-            from lrn_ray.stages.train import train
-
-            workers = config.compute.train_workers
-            pool = cluster.pool(config.compute, workers, 1, config.train.batch_size, whole_gpus=True)
-            train(cluster, run, config, plan.labels, pool)
+        if not run.has_model and config.ensemble:
+            _fit_ensemble(cluster, run, plan)
+        elif not run.has_model:
+            fit(cluster, run, config, plan.labels)
         if last != "train" and not run.trials.exists():
             cluster.start()
             from lrn_ray.stages.tune import tune_thresholds
@@ -49,6 +49,23 @@ def run_until(last: Stage, config: Config, data: str | None, run: RunFolder, add
             from lrn_ray.report import write_report
 
             write_report(run)
+
+
+def fit(cluster: Cluster, run: RunFolder, config: Config, labels: LabelSet) -> None:
+    cluster.start()
+    from lrn_ray.stages.train import train
+
+    pool = cluster.pool(config.compute, config.compute.train_workers, 1, config.train.batch_size, whole_gpus=True)
+    train(cluster, run, config, labels, pool)
+
+
+def _fit_ensemble(cluster: Cluster, run: RunFolder, plan: Plan) -> None:
+    members = [(config, run.member(plan.manifest, config)) for config in plan.config.members()]
+    for number, (config, member) in enumerate(members, 1):
+        if not member.has_model:
+            console.print(f"Member {number} of {len(members)}: {config.model.encoder}")
+            fit(cluster, member, config, plan.labels)
+    assemble(run, [member for _, member in members])
 
 
 def extract(cluster: Cluster, run: RunFolder, dataset: Dataset, config: Config, splits: Iterable[str]) -> None:

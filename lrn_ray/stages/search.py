@@ -12,6 +12,8 @@ from lrn_ray.storage import Location
 
 
 def search(config: Config, data: str | None, space: Space, out: Location, address: str | None) -> SearchFolder:
+    if config.ensemble:
+        raise InputError("a search trains one network a trial; search each member of the ensemble on its own")
     plan, folder = Plan.make(config, data), SearchFolder(out, space)
     with folder.claim(plan.manifest), Cluster(address, RunFolder(out).log) as cluster:
         is_done = RunFolder(out).metrics.exists() and all(trial.state != "running" for trial in folder.trials)

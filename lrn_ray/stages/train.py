@@ -17,6 +17,9 @@ import torch
 from ray.experimental import internal_kv
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.execution.scaling_policy.autoscaling_coordinator_client import (
+    TrainAutoscalingCoordinatorClient,
+)
 from ray.util.placement_group import PlacementGroup
 from ray.util.queue import Empty, Queue
 from tensorboardX import SummaryWriter
@@ -56,7 +59,6 @@ def train(
     rows = count_rows(run.shards("train"))
     if not rows or not count_rows(run.shards("dev")):
         raise InputError("no row of train or of dev is left to work on")
-    _release_group(run)
     new_queue = partial(Queue, actor_options={"num_cpus": 0, "label_selector": this_node()})
     events, verdicts, is_stopped = new_queue(), new_queue() if goes_on else None, False
     system, root = arrow_path(run.root)
@@ -86,6 +88,7 @@ def train(
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1, checkpoint_score_attribute="dev_f1"),
         ),
     )
+    _release_reservations(run, trainer.train_run_context.run_id)
     outcome = _in_thread(trainer.fit)
     with progress("Training", config.train.steps(rows)) as show, _tensorboard(run.tensorboard) as board:
         for event in _events_until(outcome, events):
@@ -116,10 +119,17 @@ def _group_key(run: RunFolder) -> str:
     return f"lrn-ray/workers/{run.root}"
 
 
-def _release_group(run: RunFolder) -> None:
-    """Free what an earlier try still reserves, if its process was killed. Train does that only with a dashboard."""
+def _release_reservations(run: RunFolder, run_id: str) -> None:
+    """Free what an earlier try still holds, if its process was killed.
+
+    Train frees its workers only with a dashboard, and its claim on the cluster's nodes only after three minutes.
+    """
     if group := internal_kv._internal_kv_get(_group_key(run)):
         ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group)))
+    key = f"lrn-ray/claims/{run.root}"
+    if earlier := internal_kv._internal_kv_get(key):
+        TrainAutoscalingCoordinatorClient(f"train-{earlier.decode()}").cancel_resource_request()
+    internal_kv._internal_kv_put(key, run_id)
 
 
 def _in_thread(fit: Callable[[], Any]) -> Future[Any]:
