@@ -54,11 +54,11 @@ class Usage:
 
 @contextmanager
 def watched(root: psutil.Process) -> Iterator[Usage]:
-    """Samples often at first, and later every 4 seconds, as sampling takes time from the work."""
+    """Samples often at first, and later every 10 seconds, as sampling takes time from the work."""
     usage, done, started = Usage(), threading.Event(), time.perf_counter()
 
     def watch() -> None:
-        while not done.wait(min(4, 0.5 + (time.perf_counter() - started) / 10)):
+        while not done.wait(min(10, 0.5 + (time.perf_counter() - started) / 10)):
             usage.sample(root)
 
     thread = threading.Thread(target=watch)

@@ -116,6 +116,7 @@ def profile(typer: Any, mentions: list[Mention]) -> str:
     """The fine-tuned encoders against a large matrix product, and the share of the time outside any encoder."""
     import torch
 
+    from lrn_ray.int8 import quantize
     from lrn_ray.masked_lm import Encoder
 
     tuned = [network.encoder for network in typer._networks]
@@ -128,16 +129,22 @@ def profile(typer: Any, mentions: list[Mention]) -> str:
         return states
 
     Encoder.forward = clocked
-    for linear in (part for encoder in tuned for part in encoder.layers.modules() if isinstance(part, torch.nn.Linear)):
+    for linear in (part for encoder in tuned for part in encoder.layers.modules() if hasattr(part, "in_features")):
         linear.register_forward_hook(lambda layer, _, output: operations.append(2 * output.numel() * layer.in_features))
     total = timed(partial(typer.predict, mentions))
-    square = torch.randn(2048, 2048).to(tuned[0].dtype)
-    limit = 2 * 2048**3 / min(timed(partial(torch.nn.functional.linear, square, square)) for _ in range(12))
-    rate = sum(operations) / seconds[True]
-    return (
-        f"encoder {rate / 1e9:.0f} GFLOP/s, {rate / limit:.0%} of a matrix product's {limit / 1e9:.0f}; "
-        f"{1 - sum(seconds.values()) / total:.0%} of the time outside encoders"
-    )
+    rate, dtype = sum(operations) / seconds[True] / 1e9, tuned[0].dtype
+    product = torch.nn.Sequential(torch.nn.Linear(2048, 2048, dtype=dtype)).requires_grad_(False)
+    square = torch.randn(2048, 2048, dtype=dtype)
+
+    def share() -> str:
+        limit = 2 * 2048**3 / statistics.median(timed(partial(product, square)) for _ in range(25)) / 1e9
+        return f"{rate / limit:.0%} of a matrix product's {limit:.0f}"
+
+    shares = f"{share()} in {dtype}"
+    if not any(isinstance(part, torch.nn.Linear) for part in tuned[0].layers.modules()):
+        quantize(product)
+        shares += f", {share()} in int8"
+    return f"encoder {rate:.0f} GFLOP/s, {shares}; {1 - sum(seconds.values()) / total:.0%} of the time outside encoders"
 
 
 def through_command(model: str, cells: Cells) -> Timings:

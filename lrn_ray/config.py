@@ -207,7 +207,7 @@ class MentionConfig(Section):
 class DistillConfig(Section):
     """What the teacher scores."""
 
-    per_kind: PositiveInt = 1
+    per_kind: PositiveInt = 2
     held_out: PositiveInt = 1000
 
 

@@ -53,7 +53,7 @@ class _Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear, quantizer: _Quantizer) -> None:
         super().__init__()
         weight = quantizer.rotate(linear.weight.detach().float()) / _BLOCK
-        self._quantizer = quantizer
+        self.in_features, self._quantizer = linear.in_features, quantizer
         self._scales = weight.abs().amax(1).clamp(min=1e-12) / 127
         codes = weight.div_(self._scales[:, None]).round_().to(torch.int8)
         self._weight = torch.ops.onednn.qlinear_prepack(codes, [1024, linear.in_features])

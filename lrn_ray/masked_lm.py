@@ -10,8 +10,11 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
+from lrn_ray.config import Precision
 from lrn_ray.errors import InputError
+from lrn_ray.hardware import pick_dtype, prefers_int8
 from lrn_ray.hub import fetch_model, load_tokenizer, quietly
+from lrn_ray.int8 import quantize
 from lrn_ray.layers import first_position, run_bert, run_modernbert
 from lrn_ray.packing import Packed, batches_by_length
 from lrn_ray.templates import Prompt, PromptWriter
@@ -57,13 +60,19 @@ class Encoder(nn.Module):
     def layers(self) -> Any:
         return self.net.base_model.layers if self.family == "modernbert" else self.net.base_model.encoder.layer
 
-    def freeze(self, dtype: torch.dtype) -> None:
+    def freeze(self, precision: Precision, allows_int8: bool) -> None:
         """For inference alone: hold the matrices in the format that they are multiplied in."""
-        self.dtype = dtype
+        self.dtype = dtype = pick_dtype(precision, self.net.device)
+        self.requires_grad_(False).eval()
         for module in self.layers.modules():
             # ModernBERT never normalises the sum of its layers' outputs, which needs fp32.
             if isinstance(module, nn.Linear) or self.family != "modernbert":
                 module.to(dtype)
+        # In int8, BERT keeps over 97% of its top 10 words. RoBERTa and ModernBERT keep only 93%.
+        if allows_int8 and self.family == "bert" and prefers_int8(precision, self.net.device):
+            quantize(self.layers)
+        # Once it has freed a block this large, glibc keeps freed memory for the next batch, which saves a fifth.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
 
     def forward(self, packed: Packed, focus_only: bool = False) -> Tensor:
         """The last layer's states: [tokens, hidden], or [prompts, hidden] at the focus."""
@@ -74,7 +83,7 @@ class Encoder(nn.Module):
     def focus_states(self, prompts: Sequence[Prompt]) -> Tensor:
         """For any number of prompts, in their order."""
         device = self.net.device
-        batches = list(batches_by_length([len(prompt.ids) for prompt in prompts], device))
+        batches = list(batches_by_length([len(prompt.ids) for prompt in prompts], device, self.hidden_size))
         states = [self(Packed.of([prompts[row] for row in rows], device), focus_only=True) for rows in batches]
         return torch.cat(states)[np.argsort(np.concatenate(batches))]
 

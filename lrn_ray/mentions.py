@@ -86,7 +86,7 @@ class _TokenClassifier:
         )
         ids = windows["input_ids"]
         tags: dict[int, list[int]] = {}
-        for rows in batches_by_length(list(map(len, ids)), self._device):
+        for rows in batches_by_length(list(map(len, ids)), self._device, self._model.config.hidden_size):
             batch = self._tokenizer.pad({"input_ids": [ids[row] for row in rows]}, return_tensors="pt", verbose=False)
             tags.update(zip(rows, self._model(**batch.to(self._device)).logits.argmax(-1).tolist(), strict=True))
         by_text = groupby(range(len(ids)), windows["overflow_to_sample_mapping"].__getitem__)

@@ -74,9 +74,9 @@ class Packed:
         return output[:, 0] if is_focus_only else self.gather(output)
 
 
-def batches_by_length(lengths: Sequence[int], device: torch.device) -> Iterator[list[int]]:
-    """Indices of prompts of like length: enough to fill a GPU, or few enough for a CPU's cache."""
-    budget = 32768 if device.type == "cuda" else 768
+def batches_by_length(lengths: Sequence[int], device: torch.device, width: int) -> Iterator[list[int]]:
+    """Indices of prompts of like length: enough to fill a GPU, or few enough for a CPU's cache at this width."""
+    budget = 32768 if device.type == "cuda" else min(4096, 768 * 768 // min(width, 768))
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
         if batch and (len(batch) + 1) * lengths[index] > budget:

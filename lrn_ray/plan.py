@@ -51,10 +51,10 @@ class Plan:
 def pin(config: Config) -> tuple[Config, dict[str, Location]]:
     """Settings that mean the same to every worker, and the models that they name by path or URI."""
     if config.ensemble:
-        (first, models), *others = map(pin, config.members())
+        (first, own_models), *others = map(pin, config.members())
         ensemble = tuple(member.model_dump(mode="json", include={"model", "train"}) for member, _ in others)
-        paths = {str(path): path for _, own in others for path in own.values()}
-        return first.model_copy(update={"ensemble": ensemble}), models | paths
+        paths = {str(path): path for _, theirs in others for path in theirs.values()}
+        return first.model_copy(update={"ensemble": ensemble}), own_models | paths
     config = config.model_copy(update={"attributes": pin_attributes(config.attributes)})
     if not config.train.init:
         config = config.model_copy(update={"model": pin_model(config.model)})

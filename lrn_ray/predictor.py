@@ -18,9 +18,10 @@ from lrn_ray.errors import InputError
 from lrn_ray.evidence import Evidence
 from lrn_ray.explanations import explain
 from lrn_ray.files import local_folder
-from lrn_ray.hardware import pick_device, pick_dtype
+from lrn_ray.hardware import pick_device
 from lrn_ray.inputs import Mention, Options, Request, parse_mentions
 from lrn_ray.model.description import Description, find_model
+from lrn_ray.model.network import LabelReasoningNetwork
 from lrn_ray.model.phrases import PhraseScorer
 from lrn_ray.model.weights import load_network
 from lrn_ray.predictions import EntityType, Prediction
@@ -49,11 +50,12 @@ class EntityTyper:
         self._description = description = Description.load(folder)
         self._compute, self._mentions = compute, mentions or MentionConfig()
         device = pick_device(compute)
-        self._networks = networks = []
-        for own in description.network_folders(local_folder(folder)):
+        networks: list[LabelReasoningNetwork] = []
+        for own in description.network_folders(folder):
             model = Description.load(own).model if description.members else description.model
             networks.append(load_network(local_folder(own), model, description.attributes, description.labels))
-            networks[-1].to(device).freeze(pick_dtype(compute.precision, device))
+            networks[-1].to(device).freeze(compute.precision)
+        self._networks = networks
         self._scorer = lru_cache(_REMEMBERED_LABEL_SETS)(lambda labels: PhraseScorer(networks[0], labels.phrases))
 
     @classmethod

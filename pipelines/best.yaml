@@ -1,4 +1,4 @@
-# The most accurate recipe: three networks whose evidence is averaged. docs/benchmarks.md has its scores and its cost.
+# The most accurate recipe: two networks whose evidence is averaged. docs/benchmarks.md has its scores and its cost.
 #
 #   lrn run pipelines/best.yaml --data ultrafine --out runs/best
 model:
@@ -9,5 +9,3 @@ train:
 ensemble:
   - model: {encoder: FacebookAI/roberta-large}
     train: {encoder_rate: 3.0e-5, frozen_layers: 4, seed: 1}
-  - model: {encoder: answerdotai/ModernBERT-base}
-    train: {encoder_rate: 5.0e-5}

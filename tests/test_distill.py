@@ -53,7 +53,7 @@ def test_each_sentence_gives_a_few_mentions_of_each_kind_and_given_spans_come_fi
     assert {record.text for record in found} == {TEXT[:76], TEXT[77:]}
     assert all(TEXT[record.offset + record.start :].startswith(record.mention) for record in found)
     given = parse_record({"text": "Amara Okafor [[left]] it."})
-    assert sorted(record.mention for record in drawn([given, given])) == ["it", "left"]
+    assert sorted(record.mention for record in drawn([given, given], **{"distill.per_kind": 1})) == ["it", "left"]
     tagged = drawn([Document("a", "Rome or lisbon")], **{"mentions.finder": "transformers", "mentions.model": tagger})
     assert "lisbon" in [record.mention for record in tagged] and "Rome" not in [record.mention for record in tagged]
 
@@ -98,7 +98,7 @@ def test_a_student_learns_its_teachers_scores_and_is_an_ordinary_model(distilled
 
     before = files_in(out / "model")
     assert "Starting Ray" not in lrn(*arguments).stderr
-    assert "different teacher data" in lrn(*arguments, "--set=distill.per_kind=2", code=2).stderr
+    assert "different teacher data" in lrn(*arguments, "--set=distill.per_kind=3", code=2).stderr
     assert files_in(out / "model") == before
 
 

@@ -8,8 +8,7 @@ import torch
 from lrn_ray.attributes import Example
 from lrn_ray.attributes.lemmas import load_lemmatizer
 from lrn_ray.config import AttributeConfig, ComputeConfig
-from lrn_ray.hardware import pick_device, pick_dtype, prefers_int8
-from lrn_ray.int8 import quantize
+from lrn_ray.hardware import pick_device, pick_dtype
 from lrn_ray.masked_lm import MaskedLM
 from lrn_ray.records import Record
 from lrn_ray.templates import tidy
@@ -26,15 +25,14 @@ class AttributeExtractor:
 
     def __init__(self, config: AttributeConfig, compute: ComputeConfig) -> None:
         self._config = config
-        self._lemmatize = load_lemmatizer(config) if config.templates or config.entity else lambda _: []
+        if config.templates or config.entity:
+            self._lemmatize = load_lemmatizer(config)
         if not config.templates:
             return
         device = pick_device(compute)
         dtype = pick_dtype(compute.precision, device)
-        self._lm = MaskedLM(config.masked_lm, config.revision, dtype).to(device).eval()
-        # In int8, BERT keeps over 97% of its top 10. RoBERTa and ModernBERT keep only 93%.
-        if self._lm.family == "bert" and prefers_int8(compute.precision, device):
-            quantize(self._lm.layers)
+        self._lm = MaskedLM(config.masked_lm, config.revision, dtype).to(device)
+        self._lm.freeze(compute.precision, allows_int8=True)
         self._writer = self._lm.prompt_writer(config.max_tokens)
         self._words: dict[int, str | None] = {}
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lrn_ray.attributes import Example
 from lrn_ray.chunks import chunks
-from lrn_ray.config import AttributeConfig, ModelConfig
+from lrn_ray.config import AttributeConfig, ModelConfig, Precision
 from lrn_ray.evidence import Evidence, without_reasoning
 from lrn_ray.labels import LabelSet
 from lrn_ray.masked_lm import Encoder, MaskedLM
@@ -88,9 +88,9 @@ class LabelReasoningNetwork(nn.Module):
     def device(self) -> torch.device:
         return self.graph.label_vectors.device
 
-    def freeze(self, dtype: torch.dtype) -> None:
-        """Prepare for inference alone."""
-        self.encoder.freeze(dtype)
+    def freeze(self, precision: Precision) -> None:
+        """Prepare for inference alone. A sentence encoder is chosen for its speed, so it may run in int8."""
+        self.encoder.freeze(precision, allows_int8=self.config.readout == "vectors")
         self.requires_grad_(False).eval()
         self._frozen_label_vectors = self._label_vectors()
 
@@ -139,7 +139,7 @@ class LabelReasoningNetwork(nn.Module):
         vectors = self._label_vectors()
         lengths = [len(prompt.ids) for prompt in prompts]
         batches = list(
-            batches_by_length(lengths, self.device)
+            batches_by_length(lengths, self.device, self.encoder.hidden_size)
             if self.decoder
             else chunks(np.argsort(lengths).tolist(), _READOUT_ROWS)
         )
@@ -223,11 +223,12 @@ class LabelReasoningNetwork(nn.Module):
         else:
             focus = self.encoder.focus_states(prompts).float()
         summary = self.encoder.transform(focus) if self.config.has_mask else focus
-        logits = (
-            self.readout(summary, label_vectors, gold)
-            if self.readout
-            else summary.new_zeros(len(summary), len(label_vectors))
-        )
+        if self.readout is None:
+            return Reading(summary, tokens, real, summary.new_zeros(len(summary), len(label_vectors)), label_vectors)
+        # Beside a small encoder, the read-out's one product is not small.
+        is_rounded = self.config.readout == "vectors" and self.encoder.dtype == torch.bfloat16
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=is_rounded):
+            logits = self.readout(summary, label_vectors, gold).float()
         return Reading(summary, tokens, real, logits, label_vectors)
 
     def _by_label(self, rows: Sequence[Mapping[str, float]]) -> Tensor:
