@@ -288,7 +288,7 @@ STUDENT = {
         "graph": {"enabled": False},
         "associations": False,
     },
-    "train": {"epochs": 4, "batch_size": 32, "encoder_rate": 2e-4, "offset_rate": 1e-3, "score_every": 100},
+    "train": {"epochs": 5, "batch_size": 32, "encoder_rate": 3e-4, "offset_rate": 2e-3, "score_every": 100},
     "mentions": {"finder": "rules"},
 }
 

@@ -68,6 +68,8 @@ class Nodes:
 def cluster(tmp_path_factory):
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, private_ray(tmp_path_factory.mktemp("home"))))
+        # Train first asks for as many workers as before a node was lost, and by default waits a minute for them.
+        stack.enter_context(patch.dict(os.environ, RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S="15"))
         stack.enter_context(s3_bucket())
         nodes = stack.enter_context(
             psutil.Popen([sys.executable, "-c", NODES], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -121,7 +123,7 @@ def test_prediction(cluster, bucket, model, typer, tmp_path):
 def last_checkpoint(folder):
     """The steps in the latest whole checkpoint under the folder."""
     names = [name for name in files_in(folder) if name.endswith("checkpoint_manager_snapshot.json")]
-    with suppress(OSError, IndexError, TypeError):
+    with suppress(OSError, IndexError, TypeError, ValueError):  # it may be rewritten while we read
         return stored(folder, names[0])["latest_checkpoint_result"]["metrics"]["steps"]
     return 0
 
