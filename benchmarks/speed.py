@@ -234,7 +234,7 @@ def main() -> None:
     parser.add_argument("--gold", type=Path, required=True)
     parser.add_argument("--large", type=int, default=100_000)
     parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--interfaces", nargs="+", default=["command", "ray", "http"], help="beside python")
+    parser.add_argument("--python-only", nargs="+", default=[], metavar="NAME", help="for the slowest models")
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     mentions = corpus_mentions(options.corpus)
@@ -254,7 +254,7 @@ def main() -> None:
             "http": (cells, partial(through_http, model, spare=spare)),
         }
         rates = []
-        for interface in ("python", *options.interfaces):
+        for interface in ["python"] if name in options.python_only else runs:
             rows, run = runs[interface]
             for size, (seconds, peak) in run(rows).items():
                 rates.append(len(rows[size]) / seconds)

@@ -121,10 +121,10 @@ def wait_for(process, start):
     pytest.fail(f"it ended without {start!r}:\n{''.join(lines)}")
 
 
-def wait_until(condition, process):
+def wait_until(condition, process, pause=0.1):
     while not (found := condition()):
         assert process.poll() is None, process.stderr.read()
-        time.sleep(0.1)
+        time.sleep(pause)
     return found
 
 

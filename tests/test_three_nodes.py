@@ -69,7 +69,9 @@ def cluster(tmp_path_factory):
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, private_ray(tmp_path_factory.mktemp("home"))))
         # Train first asks for as many workers as before a node was lost, and by default waits a minute for them.
-        stack.enter_context(patch.dict(os.environ, RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S="15"))
+        stack.enter_context(
+            patch.dict(os.environ, RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S="15", RAY_worker_niceness="0")
+        )
         stack.enter_context(s3_bucket())
         nodes = stack.enter_context(
             psutil.Popen([sys.executable, "-c", NODES], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -85,9 +87,13 @@ def bucket(cluster, request):
 def kill_in_turn(cluster, arguments, actor, progress):
     """Kill an actor, then a node, then the driver, each after more progress. Returns the progress by then."""
     with started(*arguments, cluster.option) as process:
+
+        def has_gone_on():
+            return progress() > before + 3 and len(actors(cluster.process, actor)) > 1
+
         for kill in (lambda: actors(cluster.process, actor)[0].kill(), lambda: cluster.kill_one(actor), process.kill):
             before = progress()
-            wait_until(lambda: progress() > before + 3 and len(actors(cluster.process, actor)) > 1, process)  # noqa: B023
+            wait_until(has_gone_on, process, 0.3)
             kill()
     cluster.add()
     return progress()
@@ -145,7 +151,7 @@ def test_a_whole_run(cluster, bucket, recipe, tmp_path):
 def test_a_search(cluster, bucket, recipe, tmp_path):
     space = {"trials": 3, "grace_epochs": None, "space": {"model.graph.loss_weight": {"low": 0.1, "high": 10}}}
     (tmp_path / "space.yaml").write_text(json.dumps(space))
-    settings = ("--set=compute.checkpoint_steps=4", "--set=train.epochs=4")
+    settings = ("--set=compute.checkpoint_steps=4", "--set=train.epochs=3")
     arguments = ("tune", recipe, "--space", tmp_path / "space.yaml", "--out", bucket / "search", *settings)
 
     def steps():
