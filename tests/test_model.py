@@ -43,7 +43,7 @@ def test_each_family_learns_a_few_mentions(config, labels, examples, masked_lm):
     # Induction must stay alive, and favour the gold labels.
     induced = induction(dev.evidence, Thresholds(theta_c=0, theta_s=0)).sum(0)
     assert induced[dev.is_gold > 0].max() > 0.5
-    assert induced[dev.is_gold > 0].mean() > 2 * induced[~dev.is_gold].mean()
+    assert induced[dev.is_gold > 0].mean() > 2 * induced[dev.is_gold == 0].mean()
 
 
 def test_every_trained_parameter_gets_a_gradient(config, labels, examples):

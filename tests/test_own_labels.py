@@ -55,7 +55,7 @@ def test_spelling_order_repeats_and_other_labels_do_not_change_a_score(typer):
 
 
 def test_a_new_name_is_scored_by_the_same_read_out_as_an_unseen_label(typer):
-    network = typer._network
+    network = typer._networks[0]
     unseen = [label for label, count in enumerate(network.labels.counts) if not count][:3]
     assert unseen
     import torch
