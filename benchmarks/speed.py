@@ -157,6 +157,8 @@ def through_command(model: str, cells: Cells) -> Timings:
                 "predict", "in.jsonl", "--model", model, "--out", "out.jsonl", cwd=folder, stderr=subprocess.DEVNULL
             )
         timings[name] = usage.seconds, usage.peak
+        if usage.actor_seconds:
+            print(f"{name} through the command: the actors had {usage.figures()['actors']:.0%} of the cores' time")
     return timings
 
 

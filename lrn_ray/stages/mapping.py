@@ -15,6 +15,7 @@ from lrn_ray.work import Transform, transform_shard
 Load = Callable[[ComputeConfig], Transform]
 # Single-threaded actors waste the least, but each holds a copy of the model.
 ACTORS_PER_CPU_NODE = 4
+_LONG_JOB_SHARDS = 20
 
 
 def pending_shards(folders: Mapping[Location, Location]) -> list[tuple[Location, Location]]:
@@ -36,12 +37,13 @@ def map_shards(
 
         pool = cluster.pool(config.compute, config.compute.actors, ACTORS_PER_CPU_NODE, len(pending))
         jobs = [{"source": str(source.resolve()), "target": str(target.resolve())} for source, target in pending]
+        # A queued shard saves the wait between two, but in a short job it would sit behind a busy actor.
+        in_flight = 2 if len(pending) >= _LONG_JOB_SHARDS * pool.size else 1
         results = ray.data.from_items(jobs, override_num_blocks=len(jobs)).map_batches(
             _ShardWorker,
             fn_constructor_args=(load, pool.compute(config.compute), pool.threads, config.data.skip_invalid),
             batch_size=1,
-            # One shard at a time, so that none waits behind a busy actor while another is idle.
-            compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=1),
+            compute=ray.data.ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=in_flight),
             num_cpus=pool.cpus,
             num_gpus=pool.gpus,
         )
