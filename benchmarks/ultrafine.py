@@ -1,6 +1,6 @@
 """Accuracy, time and peak memory of a whole `lrn run`, for one seed or as the mean and spread of several.
 
-python benchmarks/ultrafine.py --data ultrafine --out runs/ultrafine [--seeds 0 1 2] [RECIPE] [--set KEY=VALUE]
+python benchmarks/ultrafine.py --data ultrafine --out runs/seeds [--seeds 0 1 2] [RECIPE] [--set KEY=VALUE]
 """
 
 import argparse
