@@ -17,6 +17,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -116,15 +117,18 @@ def profile(typer: Any, mentions: list[Mention]) -> str:
     """The fine-tuned encoders against a large matrix product, and the share of the time outside any encoder."""
     import torch
 
-    from lrn_ray.int8 import quantize
+    from lrn_ray.int8.products import Product
     from lrn_ray.masked_lm import Encoder
 
     tuned = [network.encoder for network in typer._networks]
     seconds, operations, forward = {True: 0.0, False: 0.0}, [], Encoder.forward
 
-    def clocked(encoder: Encoder, *arguments: Any, **options: Any) -> Any:
+    tokens: Counter[str] = Counter()
+
+    def clocked(encoder: Encoder, packed: Any, *arguments: Any) -> Any:
+        tokens.update(real=int(packed.real.sum()), all=len(packed.ids))
         started = time.perf_counter()
-        states = forward(encoder, *arguments, **options)
+        states = forward(encoder, packed, *arguments)
         seconds[encoder in tuned] += time.perf_counter() - started
         return states
 
@@ -132,18 +136,17 @@ def profile(typer: Any, mentions: list[Mention]) -> str:
     for linear in (part for encoder in tuned for part in encoder.layers.modules() if hasattr(part, "in_features")):
         linear.register_forward_hook(lambda layer, _, output: operations.append(2 * output.numel() * layer.in_features))
     total = timed(partial(typer.predict, mentions))
-    rate, dtype = sum(operations) / seconds[True] / 1e9, tuned[0].dtype
-    product = torch.nn.Sequential(torch.nn.Linear(2048, 2048, dtype=dtype)).requires_grad_(False)
+    # The filler tokens that round a batch's shape do not count.
+    rate, dtype = sum(operations) * tokens["real"] / tokens["all"] / seconds[True] / 1e9, tuned[0].dtype
     square = torch.randn(2048, 2048, dtype=dtype)
 
-    def share() -> str:
-        limit = 2 * 2048**3 / statistics.median(timed(partial(product, square)) for _ in range(25)) / 1e9
+    def share(multiply: Callable[[], Any]) -> str:
+        limit = 2 * 2048**3 / statistics.median(timed(multiply) for _ in range(25)) / 1e9
         return f"{rate / limit:.0%} of a matrix product's {limit:.0f}"
 
-    shares = f"{share()} in {dtype}"
+    shares = f"{share(partial(torch.nn.functional.linear, square, square))} in {dtype}"
     if not any(isinstance(part, torch.nn.Linear) for part in tuned[0].layers.modules()):
-        quantize(product)
-        shares += f", {share()} in int8"
+        shares += f", {share(partial(Product(square.float(), None), square.to(torch.uint8)))} in int8"
     return f"encoder {rate:.0f} GFLOP/s, {shares}; {1 - sum(seconds.values()) / total:.0%} of the time outside encoders"
 
 

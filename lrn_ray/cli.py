@@ -177,12 +177,11 @@ def distill(
     address: Address = None,
 ) -> None:
     """Train a small, fast student on a teacher's scores for the mentions in a corpus."""
-    from lrn_ray.config import STUDENT
     from lrn_ray.formats import Source, opened
-    from lrn_ray.recipes import load_config
+    from lrn_ray.plan import student_config
     from lrn_ray.stages import distill as stage
 
-    config = load_config(_optional(recipe), _overrides(settings, skip_invalid), STUDENT)
+    config = student_config(_optional(recipe), _overrides(settings, skip_invalid))
     with ExitStack() as stack:
         sources = [
             stack.enter_context(opened(Source(locate(name), kind, documents=True, unique_ids=False)))

@@ -115,6 +115,7 @@ class ModelConfig(Section):
     revision: str | None = None
     prompt: Template = "{left} [ {mention} ] {right} {head} and any other {mask}."
     max_tokens: Annotated[int, Field(ge=16)] = 128
+    narrow_from: PositiveInt | None = None
     readout: Literal["names", "vectors", "linear", "none"] = "names"
     decoder: DecoderConfig = DecoderConfig()
     graph: GraphConfig = GraphConfig()
@@ -131,6 +132,8 @@ class ModelConfig(Section):
             raise ValueError("the prompt needs a {mask}, unless readout is vectors, linear or none")
         if self.readout == "none" and self.rule == "cutoff":
             raise ValueError("the rule cutoff needs a readout")
+        if self.narrow_from and (self.decoder.enabled or not self.has_mask):
+            raise ValueError("narrow_from needs a prompt with a {mask}, and no decoder")
         needs_decoder = {
             "graph.enabled": self.graph.enabled,
             "the rule union": self.rule == "union",
@@ -276,19 +279,28 @@ class Config(Section):
         return members
 
 
+STUDENT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 # Where `lrn distill` differs from the defaults above.
 STUDENT = {
     "attributes": {"templates": [], "entity": False},
     "model": {
-        "encoder": GraphConfig().vectors,
+        "encoder": STUDENT_ENCODER,
         "prompt": "{left} {mask} {mention} ] {right}",
-        "max_tokens": 32,
+        "max_tokens": 48,
+        "narrow_from": 3,
         "readout": "vectors",
         "decoder": {"enabled": False},
-        "graph": {"enabled": False},
+        "graph": {"enabled": False, "vectors": STUDENT_ENCODER},
         "associations": False,
     },
-    "train": {"epochs": 5, "batch_size": 32, "encoder_rate": 3e-4, "offset_rate": 2e-3, "score_every": 100},
+    "train": {
+        "epochs": 4,
+        "batch_size": 64,
+        "encoder_rate": 2.5e-4,
+        "offset_rate": 2e-3,
+        "frozen_layers": 3,
+        "score_every": 100,
+    },
     "mentions": {"finder": "rules"},
 }
 

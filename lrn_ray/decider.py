@@ -72,7 +72,7 @@ class DevScores:
         self.evidence, self.labels, self.rule = evidence, labels, rule
         gold = [example.targets for example in examples]
         self.gold_sizes = np.array([sum(own.values()) for own in gold])
-        self.is_gold = np.array(
+        self.targets = np.array(
             [[own.get(labels.names[label], 0) for label in row] for row, own in zip(evidence.label, gold, strict=True)],
             np.float32,
         )
@@ -95,17 +95,17 @@ class DevScores:
 
     def _f1(self, thresholds: Thresholds, scores: np.ndarray) -> float:
         kept = _chosen(self.rule, self.evidence, thresholds, scores)
-        return macro((kept * self.is_gold).sum(1), kept.sum(1), self.gold_sizes)["f1"]
+        return macro((kept * self.targets).sum(1), kept.sum(1), self.gold_sizes)["f1"]
 
     def _fit(self, thresholds: Thresholds) -> tuple[Decider, np.ndarray]:
         features = _features(self.evidence, self.labels, thresholds)
         inputs = np.stack([feature.ravel() for feature in features.values()], 1, dtype=np.float32)
         prior = np.array([_PRIOR_WEIGHTS.get(name, 0.0) for name in features])
-        weights = _logistic_regression(inputs, self.is_gold.ravel(), prior)
+        weights = _logistic_regression(inputs, self.targets.ravel(), prior)
         decider = Decider(
             thresholds=thresholds, weights=dict(zip(features, weights.tolist(), strict=True)), rule=self.rule
         )
-        return decider, expit(inputs @ weights).reshape(self.is_gold.shape)
+        return decider, expit(inputs @ weights).reshape(self.targets.shape)
 
 
 def counted_attributes(evidence: Evidence, thresholds: Thresholds) -> np.ndarray:

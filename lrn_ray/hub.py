@@ -8,7 +8,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub.errors import HFValidationError
 
-from lrn_ray.config import AttributeConfig, ModelConfig
+from lrn_ray.config import AttributeConfig, MentionConfig, ModelConfig
 from lrn_ray.errors import InputError
 
 _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
@@ -95,6 +95,12 @@ def local_files(attributes: AttributeConfig, model: ModelConfig | None = None) -
     if model:
         names |= {"model.encoder": model.encoder, "model.graph.vectors": model.graph.glove or model.graph.vectors}
     return {key: Path(name) for key, name in names.items() if name and Path(name).is_absolute()}
+
+
+def finder_files(config: MentionConfig) -> dict[str, Path]:
+    """As `local_files`, for the mention finder."""
+    name = {"transformers": config.model, "stanza": config.stanza_dir}.get(config.finder)
+    return {"mentions": Path(name).resolve()} if name and Path(name).is_dir() else {}
 
 
 def _pin(name: str, revision: str | None) -> tuple[str, str | None]:

@@ -1,5 +1,6 @@
 """A pretrained BERT, RoBERTa or ModernBERT, with or without its masked-LM head."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from lrn_ray.config import Precision
 from lrn_ray.errors import InputError
 from lrn_ray.hardware import pick_dtype, prefers_int8
 from lrn_ray.hub import fetch_model, load_tokenizer, quietly
-from lrn_ray.int8 import quantize
 from lrn_ray.layers import first_position, run_bert, run_modernbert
 from lrn_ray.packing import Packed, batches_by_length
 from lrn_ray.templates import Prompt, PromptWriter
@@ -60,7 +60,7 @@ class Encoder(nn.Module):
     def layers(self) -> Any:
         return self.net.base_model.layers if self.family == "modernbert" else self.net.base_model.encoder.layer
 
-    def freeze(self, precision: Precision, allows_int8: bool) -> None:
+    def freeze(self, precision: Precision) -> None:
         """For inference alone: hold the matrices in the format that they are multiplied in."""
         self.dtype = dtype = pick_dtype(precision, self.net.device)
         self.requires_grad_(False).eval()
@@ -68,24 +68,33 @@ class Encoder(nn.Module):
             # ModernBERT never normalises the sum of its layers' outputs, which needs fp32.
             if isinstance(module, nn.Linear) or self.family != "modernbert":
                 module.to(dtype)
-        # In int8, BERT keeps over 97% of its top 10 words. RoBERTa and ModernBERT keep only 93%.
-        if allows_int8 and self.family == "bert" and prefers_int8(precision, self.net.device):
-            quantize(self.layers)
         # Once it has freed a block this large, glibc keeps freed memory for the next batch, which saves a fifth.
         torch.empty(31 * 2**20, dtype=torch.uint8)
 
-    def forward(self, packed: Packed, focus_only: bool = False) -> Tensor:
-        """The last layer's states: [tokens, hidden], or [prompts, hidden] at the focus."""
+    def suits_int8(self, precision: Precision) -> bool:
+        """In int8, BERT keeps over 97% of its top 10 words. RoBERTa and ModernBERT keep only 93%."""
+        return self.family == "bert" and prefers_int8(precision, self.net.device)
+
+    def forward(self, packed: Packed, focus_only: bool = False, narrow_from: int | None = None) -> Tensor:
+        """The last layer's states: [tokens, hidden], or [prompts, hidden] at the focus.
+
+        With `narrow_from`, only that many layers see whole prompts, and the rest see the tokens near the focus.
+        """
         run = run_modernbert if self.family == "modernbert" else run_bert
         with torch.autocast(packed.ids.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            return run(self.net.base_model, packed, self.dtype, focus_only)
+            return run(self.net.base_model, packed, self.dtype, focus_only, narrow_from)
 
-    def focus_states(self, prompts: Sequence[Prompt]) -> Tensor:
-        """For any number of prompts, in their order."""
-        device = self.net.device
-        batches = list(batches_by_length([len(prompt.ids) for prompt in prompts], device, self.hidden_size))
-        states = [self(Packed.of([prompts[row] for row in rows], device), focus_only=True) for rows in batches]
-        return torch.cat(states)[np.argsort(np.concatenate(batches))]
+    def focus_states(self, prompts: Sequence[Prompt], narrow_from: int | None = None) -> Tensor:
+        """For any number of prompts, in their order. A bare one has only its context, so it is never narrowed."""
+        device, order, states = self.net.device, [], []
+        rows_by_narrowing = defaultdict(list)
+        for row, prompt in enumerate(prompts):
+            rows_by_narrowing[None if prompt.is_bare else narrow_from].append(row)
+        for narrowing, rows in rows_by_narrowing.items():
+            for batch in batches_by_length([len(prompts[row].ids) for row in rows], device, self.hidden_size):
+                order += [rows[place] for place in batch]
+                states.append(self(Packed.of([prompts[rows[place]] for place in batch], device), True, narrowing))
+        return torch.cat(states)[np.argsort(order)]
 
     def transform(self, states: Tensor) -> Tensor:
         """What a head does to a mask's state, short of its projection onto the vocabulary."""

@@ -1,10 +1,10 @@
 """All that a run or a search reads, checked and pinned before any work starts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lrn_ray.config import Config
+from lrn_ray.config import STUDENT, STUDENT_ENCODER, Config
 from lrn_ray.datasets import Dataset
 from lrn_ray.dotted import flatten
 from lrn_ray.errors import InputError
@@ -27,6 +27,15 @@ def training_config(recipe: Location | None, overrides: Iterable[str], stored: d
     return load_config(
         recipe, overrides, {"model": start.model.model_dump(), "attributes": start.attributes.model_dump()}
     )
+
+
+def student_config(recipe: Location | None, overrides: Sequence[str]) -> Config:
+    """Another encoder gives the labels' vectors too, and takes no setting that counts the default one's layers."""
+    config = load_config(recipe, overrides, STUDENT)
+    if config.model.encoder == STUDENT_ENCODER:
+        return config
+    own = {"model.graph.vectors": config.model.encoder, "model.narrow_from": None, "train.frozen_layers": 0}
+    return load_config(recipe, overrides, Config().updated(STUDENT).updated(own).model_dump())
 
 
 @dataclass(frozen=True)

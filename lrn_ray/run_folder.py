@@ -16,7 +16,7 @@ from lrn_ray.shards import shards_in
 from lrn_ray.storage import Location, remove, remove_drafts
 
 # Later formats added settings, and the digests of local models.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "run.json"
 # A checkpoint holds these three under the same names.
 MODEL = "model"

@@ -19,6 +19,8 @@ from lrn_ray.shards import examples_table, rows_from
 
 # Lower scores are stored as absent.
 _LEAST_SCORE = 0.002
+# A shorter text with a given span is taken to be one sentence.
+_SENTENCE_CHARACTERS = 1000
 
 
 class Teacher:
@@ -65,8 +67,7 @@ def _sentences(rows: Iterable[Row]) -> Iterator[tuple[Document, list[Record]]]:
     for text, group in groupby(rows, lambda row: row.text):
         first, *others = group
         given = [row for row in (first, *others) if isinstance(row, Record)]
-        # A short text with a given span is taken to be one sentence.
-        spans = [(0, len(text))] if given and len(text) < 1000 else sentences(text)
+        spans = [(0, len(text))] if given and len(text) < _SENTENCE_CHARACTERS else sentences(text)
         for start, end in spans:
             sentence = Document(first.id, text[start:end].rstrip(), first.origin, {}, first.offset + start)
             inside = [row for row in given if start <= row.start and row.end <= start + len(sentence.text)]

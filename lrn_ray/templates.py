@@ -11,6 +11,7 @@ from typing import Any
 
 from tokenizers import Encoding, Tokenizer
 
+from lrn_ray.attributes.lemmas import STOP_WORDS
 from lrn_ray.errors import RowError
 from lrn_ray.records import Record
 
@@ -52,6 +53,8 @@ class Prompt:
 
     ids: list[int]
     focus: int
+    is_bare: bool = False
+    """The mention is a pronoun or another stop word."""
 
 
 class PromptWriter:
@@ -100,7 +103,7 @@ class PromptWriter:
         ids = [self._cls, *self.pieces(before)]
         if after is None:
             return Prompt([*ids, self._sep], 0)
-        return Prompt([*ids, self._mask, *self.pieces(after), self._sep], len(ids))
+        return Prompt([*ids, self._mask, *self.pieces(after), self._sep], len(ids), mention.lower() in STOP_WORDS)
 
     def _trim(self, left: str, right: str, excess: int) -> tuple[str, str]:
         """Drop `excess` tokens from the far ends, from the longer side first."""

@@ -45,7 +45,9 @@ class Trainer:
         self.network.encoder.train(self._config.encoder_dropout)
         share = batch[self._rank :: self._workers]
         # A worker with no share of a short batch must still take part in averaging the gradients.
-        loss = self._model(share or batch[:1]).sum() * bool(share) / len(batch)
+        # Autocast keeps its bf16 copies of the weights until its outermost block ends.
+        with torch.autocast(self.network.device.type, enabled=False):
+            loss = self._model(share or batch[:1]).sum() * bool(share) / len(batch)
         (loss * self._workers).backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), self._config.clip, foreach=True)
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):

@@ -10,7 +10,7 @@ from lrn_ray.datasets import SAMPLE
 from lrn_ray.formats import Source, read_records
 from lrn_ray.labels import LabelSet
 from lrn_ray.phrase_rules import find_phrases, sentences
-from lrn_ray.plan import training_config
+from lrn_ray.plan import student_config, training_config
 from lrn_ray.records import Document
 from lrn_ray.shards import read_examples, shards_in
 from lrn_ray.stages.distill import distill
@@ -64,7 +64,8 @@ def distilled(model, masked_lms, tmp_path_factory):
     (folder / "prose.txt").write_text(TEXT)
     settings = {
         "model.encoder": masked_lms["bert"],
-        "model.graph.vectors": masked_lms["bert"],
+        "model.narrow_from": 1,
+        "train.batch_size": 32,
         "train.encoder_rate": 3e-3,
         "train.offset_rate": 3e-2,
         "train.epochs": 30,
@@ -96,6 +97,12 @@ def test_a_student_learns_its_teachers_scores_and_is_an_ordinary_model(distilled
     assert sum(ours == theirs for ours, theirs in best) > commonest
     losses = stored(out, "history.json")[0]["losses"]
     assert sum(losses[-10:]) < 0.75 * sum(losses[:10])
+    quick = EntityTyper.from_pretrained(out / "model").scores(records)  # in int8, where the processor has it
+    gaps = [
+        abs(scores.get(label, 0) - exact[label])
+        for scores, exact, (label, _) in zip(quick, student.scores(records), best, strict=True)
+    ]
+    assert sum(gaps) / len(gaps) < 0.03
     (own,) = student.predict("[[She]] won.", labels=["sports person", "river bank"], explain=True)
     assert set(own.labels) <= {"sports person", "river bank"} and own.explanation.chain == []
 
@@ -114,8 +121,18 @@ def test_a_student_adapts_to_other_labels(distilled, tmp_path):
     assert [found.labels[0] for found in EntityTyper.from_pretrained(adapted).predict(rows)] == ["zed", "yon"]
 
 
+def test_another_encoder_takes_no_default_that_counts_layers():
+    config = student_config(None, ["model.encoder=other/encoder", "train.frozen_layers=1"])
+    assert (config.model.graph.vectors, config.model.narrow_from, config.train.frozen_layers) == (
+        "other/encoder",
+        None,
+        1,
+    )
+    assert student_config(None, []).model.narrow_from
+
+
 def test_a_student_with_parts_that_scores_cannot_train_is_refused(model, tmp_path):
-    config = Config().updated(STUDENT).updated({"model.decoder.enabled": True})
+    config = Config().updated(STUDENT).updated({"model.decoder.enabled": True, "model.narrow_from": None})
     with pytest.raises(InputError, match="no decoder"):
         distill(str(model), [Source(SAMPLE / "train.jsonl")], config, tmp_path / "out", None)
     assert not (tmp_path / "out").exists()

@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 import torch
 import transformers
@@ -37,6 +39,33 @@ def test_packed_prompts_give_the_logits_that_transformers_gives_each_alone(maske
         torch.testing.assert_close(
             logits, reference(torch.tensor([prompt.ids])).logits[0, prompt.focus], atol=1e-4, rtol=1e-4
         )
+
+
+def test_narrowed_layers_give_what_transformers_gives_when_they_cannot_see_the_far_tokens(masked_lm):
+    lm = MaskedLM(masked_lm).eval()
+    far = "the team fired the coach " * 4
+    texts = (f"{far}[[its coach]] {far}", f"[[The team]] {far}", f"{far}[[a coach]]", "[[b]]", f"{far}[[she]] {far}")
+    prompts = lm.prompt_writer(60).write("{left} {mask} {mention} {right}", list(map(record, texts)))
+    reference = transformers.AutoModel.from_pretrained(masked_lm, attn_implementation="eager")
+    for prompt, state in zip(prompts, lm.focus_states(prompts, narrow_from=1), strict=True):
+        start = max(1, min(prompt.focus - 3, len(prompt.ids) - 12))
+        places = torch.arange(len(prompt.ids))
+        hidden = (places > 0) & ((places < start) | (places >= start + 12)) & (prompt is not prompts[-1])
+
+        def hide(_, arguments, options, hidden=hidden):
+            given = options["attention_mask"] if "attention_mask" in options else arguments[1]
+            mask = torch.where(hidden, -1e9, 0.0)[None, None, None] + (0 if given is None else given)
+            if "attention_mask" in options:
+                return arguments, options | {"attention_mask": mask}
+            return (arguments[0], mask, *arguments[2:]), options
+
+        layers = reference.layers if lm.family == "modernbert" else reference.encoder.layer
+        with ExitStack() as stack:
+            for layer in layers[1:]:
+                stack.enter_context(layer.register_forward_pre_hook(hide, with_kwargs=True))
+            expected = reference(torch.tensor([prompt.ids])).last_hidden_state[0, prompt.focus]
+        torch.testing.assert_close(state, expected, atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(lm.focus_states(prompts, narrow_from=1)[0], lm.focus_states(prompts)[0], atol=1e-4)
 
 
 def test_special_tokens_in_the_text_are_text(masked_lm):

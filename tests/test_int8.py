@@ -5,7 +5,9 @@ from torch import nn
 from lrn_ray.attributes.extractor import AttributeExtractor
 from lrn_ray.config import ComputeConfig
 from lrn_ray.hardware import prefers_int8
-from lrn_ray.int8 import quantize
+from lrn_ray.int8 import calibrated
+from lrn_ray.int8.by_token import quantize
+from lrn_ray.masked_lm import Encoder
 
 pytestmark = pytest.mark.skipif(
     not prefers_int8("auto", torch.device("cpu")), reason="this processor does not use int8"
@@ -32,3 +34,20 @@ def test_attributes_stay_close_to_those_in_fp32(config, examples):
     quantized = AttributeExtractor(config.attributes, ComputeConfig())([example.record for example in examples])
     shared = [len(one.context.keys() & other.context.keys()) for one, other in zip(examples, quantized, strict=True)]
     assert sum(shared) / len(shared) > 9
+
+
+@torch.no_grad()
+def test_calibrated_layers_stay_close_despite_a_far_reaching_unit_and_no_row_affects_another(masked_lms, examples):
+    encoder = Encoder(masked_lms["bert"]).eval()
+    for layer in encoder.layers:
+        layer.intermediate.dense.weight *= 1 / layer.intermediate.dense.weight.norm(dim=1, keepdim=True)
+        layer.intermediate.dense.bias[3] = 200  # one scale for all units would round the others to whole numbers
+        layer.output.dense.weight.normal_(0, 0.2, generator=torch.Generator().manual_seed(0))[:, 3] = 0.002
+    prompts = encoder.prompt_writer(48).write("{left} {mask} {mention} {right}", [one.record for one in examples[:60]])
+    exact = encoder.focus_states(prompts)
+    encoder.freeze("auto")
+    calibrated.quantize(encoder.layers, lambda: encoder.focus_states(prompts[:20]))
+    assert not any(isinstance(part, nn.Linear) for part in encoder.layers.modules())
+    approximate = encoder.focus_states(prompts)
+    assert ((approximate - exact).norm(dim=1) / exact.norm(dim=1)).mean() < 0.05
+    assert torch.equal(encoder.focus_states([prompts[30], prompts[30]])[0], encoder.focus_states([prompts[30]])[0])

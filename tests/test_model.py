@@ -42,8 +42,8 @@ def test_each_family_learns_a_few_mentions(config, labels, examples, masked_lm):
     assert dev.fit_with_best_decision(Thresholds())[1] > 90
     # Induction must stay alive, and favour the gold labels.
     induced = induction(dev.evidence, Thresholds(theta_c=0, theta_s=0)).sum(0)
-    assert induced[dev.is_gold > 0].max() > 0.5
-    assert induced[dev.is_gold > 0].mean() > 2 * induced[dev.is_gold == 0].mean()
+    assert induced[dev.targets > 0].max() > 0.5
+    assert induced[dev.targets > 0].mean() > 2 * induced[dev.targets == 0].mean()
 
 
 def test_every_trained_parameter_gets_a_gradient(config, labels, examples):

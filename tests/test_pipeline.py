@@ -134,6 +134,19 @@ def test_training_outlives_its_worker_and_an_interrupt_and_gives_the_same_model(
     assert stored(run, "model/lrn.json")["dev_f1"] == max(epoch["dev_f1"] for epoch in stored(run, "history.json"))
 
 
+def test_a_run_trains_each_member_of_an_ensemble_and_scores_the_whole(recipe, finished_run, masked_lms, tmp_path):
+    run = with_attributes_of(finished_run[0], tmp_path / "run")
+    members = json.dumps([{"model.encoder": masked_lms["roberta"], "train.epochs": 1}])
+    assert "Member 2 of 2" in lrn("run", recipe, "--out", run, f"--set=ensemble={members}").stderr
+    assert stored(run / "model/members/2", "encoder/config.json")["model_type"] == "roberta"
+    torch.testing.assert_close(weights(run / "model/members/1"), weights(finished_run[0] / "model"))
+    scored = lrn_here(
+        "evaluate", SAMPLE / "test.jsonl", "--model", run / "model", "--json", "--set=compute.precision=fp32"
+    )
+    assert json.loads(scored.stdout)["total"] == pytest.approx(stored(run, "metrics.json")["test"]["total"], abs=0.5)
+    assert (run / "report.html").is_file() and not (run / "members").exists()
+
+
 def test_a_local_model_that_changed_under_its_path_is_noticed(finished_run, recipe, tmp_path):
     run = shutil.copytree(finished_run[0], tmp_path / "run")
     manifest = stored(run, "run.json")

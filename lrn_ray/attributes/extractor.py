@@ -9,6 +9,7 @@ from lrn_ray.attributes import Example
 from lrn_ray.attributes.lemmas import load_lemmatizer
 from lrn_ray.config import AttributeConfig, ComputeConfig
 from lrn_ray.hardware import pick_device, pick_dtype
+from lrn_ray.int8.by_token import quantize
 from lrn_ray.masked_lm import MaskedLM
 from lrn_ray.records import Record
 from lrn_ray.templates import tidy
@@ -32,7 +33,9 @@ class AttributeExtractor:
         device = pick_device(compute)
         dtype = pick_dtype(compute.precision, device)
         self._lm = MaskedLM(config.masked_lm, config.revision, dtype).to(device)
-        self._lm.freeze(compute.precision, allows_int8=True)
+        self._lm.freeze(compute.precision)
+        if self._lm.suits_int8(compute.precision):
+            quantize(self._lm.layers)
         self._writer = self._lm.prompt_writer(config.max_tokens)
         self._words: dict[int, str | None] = {}
 

@@ -14,7 +14,7 @@ from lrn_ray.labels import LabelSet
 from lrn_ray.storage import Location, locate
 
 # Later formats added settings and ensembles. Their defaults are what format 1 meant.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "lrn.json"
 
 _HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?:@(?P<revision>[\w.-]+))?")

@@ -12,6 +12,7 @@ from lrn_ray.attributes import Example
 from lrn_ray.chunks import chunks
 from lrn_ray.config import AttributeConfig, ModelConfig, Precision
 from lrn_ray.evidence import Evidence, without_reasoning
+from lrn_ray.int8 import calibrated
 from lrn_ray.labels import LabelSet
 from lrn_ray.masked_lm import Encoder, MaskedLM
 from lrn_ray.model.associations import Associations
@@ -21,6 +22,7 @@ from lrn_ray.model.reading import Reading, top
 from lrn_ray.model.readout import Classifier, Readout, centring_shift, spelling
 from lrn_ray.model.vectors import WordVectors, fetch_vectors
 from lrn_ray.packing import Packed, batches_by_length
+from lrn_ray.records import as_record, parse_row
 from lrn_ray.templates import Prompt
 
 # Labels that the read-out is sure to get onto a mention's shortlist, beside the deduced and the linked ones.
@@ -90,7 +92,12 @@ class LabelReasoningNetwork(nn.Module):
 
     def freeze(self, precision: Precision) -> None:
         """Prepare for inference alone. A sentence encoder is chosen for its speed, so it may run in int8."""
-        self.encoder.freeze(precision, allows_int8=self.config.readout == "vectors")
+        encoder = self.encoder
+        encoder.freeze(precision)
+        if self.config.readout == "vectors" and encoder.suits_int8(precision) and calibrated.fits(encoder.net.config):
+            sample = [as_record(parse_row({"text": text}, "", "")) for text in calibrated.SAMPLE]
+            prompts = self._writer.write(self.config.prompt, sample)
+            calibrated.quantize(encoder.layers, lambda: encoder.focus_states(prompts, self.config.narrow_from))
         self.requires_grad_(False).eval()
         self._frozen_label_vectors = self._label_vectors()
 
@@ -141,7 +148,7 @@ class LabelReasoningNetwork(nn.Module):
         batches = list(
             batches_by_length(lengths, self.device, self.encoder.hidden_size)
             if self.decoder
-            else chunks(np.argsort(lengths).tolist(), _READOUT_ROWS)
+            else chunks(np.lexsort((lengths, [prompt.is_bare for prompt in prompts])).tolist(), _READOUT_ROWS)
         )
         parts, summaries = [], []
         # Autocast keeps its bf16 copies of the weights until its outermost block ends.
@@ -221,7 +228,7 @@ class LabelReasoningNetwork(nn.Module):
             states = self.encoder(packed).float()
             focus, tokens, real = states[packed.focus], packed.spread(states), packed.real
         else:
-            focus = self.encoder.focus_states(prompts).float()
+            focus = self.encoder.focus_states(prompts, self.config.narrow_from).float()
         summary = self.encoder.transform(focus) if self.config.has_mask else focus
         if self.readout is None:
             return Reading(summary, tokens, real, summary.new_zeros(len(summary), len(label_vectors)), label_vectors)

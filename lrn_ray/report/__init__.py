@@ -35,7 +35,7 @@ def write_report(run: RunFolder, search: SearchFolder | None = None, base: Confi
         charts.tiers(metrics[split], split),
         charts.rare_labels(metrics[split], split),
         charts.learning(read_json(run.history)),
-        charts.calibration(decider.scores(dev.evidence, description.labels), dev.is_gold),
+        charts.calibration(decider.scores(dev.evidence, description.labels), dev.targets),
         charts.thresholds(dev, decider.thresholds),
         charts.threshold_importance(read_json(run.trials)),
         *charts.cooccurrence(gold, [[found.label for found in row] for row in types]),

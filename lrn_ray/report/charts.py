@@ -72,13 +72,13 @@ def learning(history: Sequence[dict[str, Any]]) -> go.Figure:
     )
 
 
-def calibration(scores: np.ndarray, is_gold: np.ndarray) -> go.Figure:
+def calibration(scores: np.ndarray, targets: np.ndarray) -> go.Figure:
     bins = np.minimum(scores * 10, 9).astype(int)
     members = [bins == number for number in np.unique(bins)]
     observed = go.Scatter(
         name="this run",
         x=[scores[member].mean() for member in members],
-        y=[is_gold[member].mean() for member in members],
+        y=[targets[member].mean() for member in members],
         text=[f"{member.sum()} labels" for member in members],
         mode="lines+markers",
     )

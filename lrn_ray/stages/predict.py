@@ -12,7 +12,7 @@ import pyarrow as pa
 from lrn_ray.config import ComputeConfig, Config, MentionConfig
 from lrn_ray.files import digest, read_json
 from lrn_ray.formats import Source
-from lrn_ray.hub import local_files, pin_attributes
+from lrn_ray.hub import finder_files, local_files, pin_attributes
 from lrn_ray.inputs import Options, Request
 from lrn_ray.model.description import MANIFEST, Description, find_model, portable_name
 from lrn_ray.shards import count_rows, examples_from, predictions_table, rows_from, shards_in
@@ -34,12 +34,14 @@ def predicted(
     model = portable_name(model)
     folder = find_model(model)
     attributes = Description.load(folder).attributes
+    local_models = local_files(attributes) | finder_files(config.mentions)
     with ExitStack() as stack:
         if out is not None and (out.is_file() or not out.exists()):
             settings = config.model_dump(
                 mode="json", include={"mentions": True, "data": True, "compute": {"precision"}}
             )
             inputs = [digest(source.path), str(source), source.kind, read_json(folder / MANIFEST), files_in(folder)]
+            inputs += [digest(path) for path in local_models.values() if path.exists()]
             work = Work.beside(out, [*inputs, repr(options), settings])
         else:
             out = Path(source.path.name if source.name is None else "stdin").resolve()
@@ -50,7 +52,7 @@ def predicted(
                 work.root.mkdir(0o700, parents=True)
             stack.callback(work.finish)
         with work.dropped_if_useless(), Cluster(address) as cluster:
-            cluster.require_visible([work.root.parent], [locate(model), *local_files(attributes).values()])
+            cluster.require_visible([work.root.parent], [locate(model), *local_models.values()])
             mentions = work.load(source, config.compute.shard_rows, config.data.skip_invalid)
             pin_attributes(attributes)  # fetches the masked LM once, not in every actor
             if address or mentions >= config.compute.ray_from_rows:

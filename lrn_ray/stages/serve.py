@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from lrn_ray.config import Config
 from lrn_ray.errors import InputError
-from lrn_ray.hub import local_files, pin_attributes
+from lrn_ray.hub import finder_files, local_files, pin_attributes
 from lrn_ray.model.description import Description, find_model, portable_name
 from lrn_ray.service.guard import KEY_VARIABLE, is_loopback, key_digest
 from lrn_ray.stages.cluster import Cluster
@@ -33,7 +33,8 @@ def serve_until_stopped(
 
         from lrn_ray.stages.deployments import bind
 
-        cluster.require_visible([], [locate(model), *local_files(attributes).values()])
+        local_models = local_files(attributes) | finder_files(config.mentions)
+        cluster.require_visible([], [locate(model), *local_models.values()])
         replica = cluster.pool(config.compute, config.serve.max_replicas, 1, config.serve.max_replicas)
         serve.start("HeadOnly", http_options={"host": host, "port": port}, logging_config={"enable_access_log": False})
         try:
