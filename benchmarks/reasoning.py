@@ -10,21 +10,28 @@ from pathlib import Path
 import numpy as np
 
 from lrn_ray.decider import DevScores
-from lrn_ray.evidence import CUE_KINDS, Evidence
+from lrn_ray.evidence import CUE_KINDS, LEXICAL_KINDS, Evidence
 from lrn_ray.model.description import Description
 from lrn_ray.run_folder import RunFolder
 from lrn_ray.shards import read_examples
 
-WITHHELD = {"nothing": (), "graph": ("activation",), "decoder": ("marginal", "step"), "associations": ("association",)}
+WITHHELD = {
+    "nothing": (),
+    "graph": ("activation",),
+    "decoder": ("marginal", "step"),
+    "associations": ("association",),
+    "lexicon": ("lexical",),
+}
 
 
 def without_attributes(evidence: Evidence, kind: str) -> Evidence:
-    """Neither their edges nor their associations."""
+    """Neither their edges, their associations nor their kin."""
     stays = evidence.is_entity == (kind == "context")
     return replace(
         evidence,
         edge_weight=evidence.edge_weight * stays[..., None],
         association=evidence.association * (np.array(CUE_KINDS) != kind),
+        lexical=evidence.lexical * (np.array(LEXICAL_KINDS) != f"kin_of_{kind}"),
     )
 
 

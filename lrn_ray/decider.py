@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from lrn_ray.attributes import Example
 from lrn_ray.config import Rule, Section, Thresholds
-from lrn_ray.evidence import CUE_KINDS, Evidence
+from lrn_ray.evidence import CUE_KINDS, LEXICAL_KINDS, Evidence
 from lrn_ray.labels import LabelSet
 from lrn_ray.metrics import macro
 from lrn_ray.predictions import EntityType
@@ -15,6 +15,8 @@ from lrn_ray.predictions import EntityType
 # Where the weights stay if dev is too small to say better. Any other starts at 0.
 _PRIOR_WEIGHTS = {"readout": 0.5, "decoder": 0.5, "context": 0.5, "entity": 0.5}
 _PRIOR_STRENGTH = 3.0
+# Dividing by this lets the prior hold a product with a logit as firmly as it holds its other factor.
+_TYPICAL_LOGIT = 5
 _NEWTON_STEPS = 25
 _DECISIONS = np.arange(0.1, 0.505, 0.01).round(2)
 # For each rule, the threshold that matters most and the values tried for it after an epoch.
@@ -160,7 +162,9 @@ def _features(evidence: Evidence, labels: LabelSet, thresholds: Thresholds) -> d
     shares = {f"with_{kind}": evidence.association[..., column] for column, kind in enumerate(CUE_KINDS)}
     roots = {f"{name}_root": np.sqrt(values) for name, values in shares.items()}
     rarity = {f"readout*{factor}": readout * features[factor] for factor in ("count", "unseen")}
-    return features | induced | scaled | shares | roots | rarity
+    lexical = dict(zip(LEXICAL_KINDS, np.moveaxis(evidence.lexical, -1, 0), strict=False))
+    lexical |= {f"{name}*readout": values * (readout / _TYPICAL_LOGIT) for name, values in lexical.items()}
+    return features | induced | scaled | shares | roots | rarity | lexical
 
 
 def _chosen(rule: Rule, evidence: Evidence, thresholds: Thresholds, scores: np.ndarray) -> np.ndarray:

@@ -10,6 +10,10 @@ from safetensors.numpy import load, save_file
 from lrn_ray.storage import Location
 
 CUE_KINDS = ("context", "entity", "mention", "labels")
+LEXICAL_KINDS = (
+    *(f"{kin}_of_{source}" for source in ("label", "rare_label") for kin in ("synonym", "parent", "ancestor")),
+    *("kin_of_context", "kin_of_entity", "is_noun", "senses", "in_text"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,9 @@ class Evidence:
     """Index into the shortlist."""
     edge_weight: np.ndarray
 
+    # [mentions, shortlist, LEXICAL_KINDS], or no kinds for a network without associations
+    lexical: np.ndarray
+
     def __len__(self) -> int:
         return len(self.label)
 
@@ -64,14 +71,16 @@ class Evidence:
 
     @classmethod
     def load(cls, path: Location) -> "Evidence":
-        return cls(**load(path.read_bytes()))
+        arrays = load(path.read_bytes())
+        # Runs before format 4 have no lexical evidence.
+        return cls(**{"lexical": arrays["association"][..., :0]} | arrays)
 
     def save(self, path: Path) -> None:
         save_file({name: np.ascontiguousarray(array) for name, array in vars(self).items()}, path)
 
 
 def without_reasoning(label: np.ndarray, logit: np.ndarray) -> dict[str, np.ndarray]:
-    """All but the associations, for a read-out on its own: no chain, and one attribute that has no edge."""
+    """The network's own evidence, for a read-out alone: no chain, and one attribute that has no edge."""
     attribute = np.zeros((len(label), 1), np.float32)
     return {
         "label": label,

@@ -19,6 +19,7 @@ EVIDENCE = Evidence(
     marginal=np.array([[0.95, 0.7, 0.05]]),
     step=np.array([[1, 2, 0]]),
     association=np.zeros((1, 3, 4)),
+    lexical=np.zeros((1, 3, 0)),
     probability=np.array([[0.2, 1.0]]),
     activation=np.array([[0.5, 0.25]]),
     is_entity=np.array([[False, True]]),
@@ -51,7 +52,7 @@ def test_the_threshold_falls_where_nothing_is_sure():
     assert by_expected_f1(np.array([[0.99, 0.98, 0.3], [0.3, 0.2, 0.05]]), 0.25).tolist() == [[True, True, False]] * 2
 
 
-def test_the_top_label_is_alwaysby_expected_f1():
+def test_the_top_label_is_always_kept():
     assert decide(decision=1) == [("person", "deductive")]
 
 

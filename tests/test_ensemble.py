@@ -14,7 +14,8 @@ from lrn_ray.shards import examples_table, write_table
 
 
 def evidence(labels, logits):
-    return Evidence(**without_reasoning(np.array([labels]), np.array([logits], float)), association=np.zeros((1, 3, 4)))
+    found = without_reasoning(np.array([labels]), np.array([logits], float))
+    return Evidence(**found, association=np.zeros((1, 3, 4)), lexical=np.zeros((1, 3, 0)))
 
 
 def test_logits_are_averaged_by_label_and_one_that_a_member_leaves_out_counts_as_low():

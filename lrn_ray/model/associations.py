@@ -43,9 +43,9 @@ class Associations:
                 }
                 for example, own in zip(chunk, gold, strict=True)
             ]
-            present = _matrix(cues, width + len(rows))
+            present = sparse_rows(cues, width + len(rows))
             together.resize((present.shape[1], width))
-            together = together + present.T @ _matrix(gold, width)
+            together = together + present.T @ sparse_rows(gold, width)
             totals = np.pad(totals, (0, present.shape[1] - len(totals))) + present.sum(0)
         together.setdiag(0)
         together.eliminate_zeros()
@@ -77,7 +77,7 @@ class Associations:
                 total = sum(kind.values()) or 1.0
                 queries.append({self._rows[cue]: weight / total for cue, weight in kind.items() if cue in self._rows})
             queries.append(dict(zip(labels.tolist(), (weights / (weights.sum() + 1e-9)).tolist(), strict=True)))
-        shares = (_matrix(queries, self._shares.shape[0]) @ self._shares).toarray()
+        shares = (sparse_rows(queries, self._shares.shape[0]) @ self._shares).toarray()
         by_kind = shares.reshape(len(examples), -1, shares.shape[1]).transpose(0, 2, 1)
         return np.take_along_axis(by_kind, shortlist[..., None], 1)
 
@@ -92,7 +92,7 @@ def _hash(kind: str, text: str) -> int:
     return int.from_bytes(hashlib.blake2b(f"{kind} {text}".encode(), digest_size=8).digest(), signed=True)
 
 
-def _matrix(rows: Sequence[Cues], width: int) -> sparse.csr_array:
+def sparse_rows(rows: Sequence[Cues], width: int) -> sparse.csr_array:
     weights = np.array([weight for row in rows for weight in row.values()], dtype=np.float32)
     columns = np.array([column for row in rows for column in row], dtype=np.int32)
     starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)

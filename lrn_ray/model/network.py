@@ -1,6 +1,7 @@
 """The one model class: encoder, read-out, deductive decoder and inductive graph."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -18,6 +19,7 @@ from lrn_ray.masked_lm import Encoder, MaskedLM
 from lrn_ray.model.associations import Associations
 from lrn_ray.model.decoder import ClassifyingDecoder, CorrectingDecoder, listed_order
 from lrn_ray.model.graph import AttributeGraph
+from lrn_ray.model.lexicon import Lexicon
 from lrn_ray.model.reading import Reading, top
 from lrn_ray.model.readout import Classifier, Readout, centring_shift, spelling
 from lrn_ray.model.vectors import WordVectors, fetch_vectors
@@ -89,6 +91,10 @@ class LabelReasoningNetwork(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.graph.label_vectors.device
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        return Lexicon(self.labels)
 
     def freeze(self, precision: Precision) -> None:
         """Prepare for inference alone. A sentence encoder is chosen for its speed, so it may run in int8."""
@@ -178,7 +184,10 @@ class LabelReasoningNetwork(nn.Module):
         else:
             best = reading.logits.topk(min(_READOUT_SHORTLIST, reading.logits.shape[1]))
             found = without_reasoning(best.indices.int().cpu().numpy(), best.values.cpu().numpy())
-        return Evidence(**found, association=self.associations(examples, found["label"], expit(found["logit"])))
+        beliefs = examples, found["label"], expit(found["logit"])
+        association = self.associations(*beliefs)
+        lexical = self._lexicon(*beliefs) if self.config.associations else association[..., :0]
+        return Evidence(**found, association=association, lexical=lexical)
 
     def _reason(
         self, examples: Sequence[Example], reading: Reading, decoder: CorrectingDecoder | ClassifyingDecoder
