@@ -61,6 +61,7 @@ class Product(nn.Module):
         codes = (weight / scales[:, None]).round_().to(torch.int8)
         packed = torch.ops.onednn.qlinear_prepack(codes, [1024, self.in_features])
         weights = (packed, scales, torch.zeros(len(weight), dtype=torch.long), None if bias is None else bias.float())
+        output: tuple[object, ...]
         output = (*gelu, None, "gelu", [], "none") if gelu else (1.0, 0, torch.bfloat16, "none", [], "")
         self._arguments = (1.0, zero_point, *weights, *output)
 
