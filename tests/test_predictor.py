@@ -147,9 +147,11 @@ def test_output_goes_through_a_link_or_a_pipe(typer, tmp_path):
         assert pipe.read() == (tmp_path / "file").read_text()
 
 
-def test_a_stopped_job_resumes_and_a_changed_input_does_not(model, tmp_path, monkeypatch):
+def test_a_stopped_job_resumes_unless_its_input_or_its_finder_changed(model, tagger, tmp_path, monkeypatch):
+    finder = shutil.copytree(tagger, tmp_path / "finder")
     source = write_lines(tmp_path / "in.jsonl", [{"text": f"[[{number}]]"} for number in range(6)])
     arguments = ("predict", source, "--model", model, "--out", tmp_path / "out.jsonl", "--set=compute.shard_rows=2")
+    arguments += (f"--set=mentions.model={finder}",)
     answer, typed = EntityTyper.answer, []
 
     def stopping_once(self, requests):
@@ -159,12 +161,12 @@ def test_a_stopped_job_resumes_and_a_changed_input_does_not(model, tmp_path, mon
         return answer(self, requests)
 
     monkeypatch.setattr(EntityTyper, "answer", stopping_once)
-    for change, redone in (("", "45"), ("\n", "012345")):
+    for file, change, redone in ((source, "", "45"), (source, "\n", "012345"), (finder / "config.json", " ", "012345")):
         typed.clear()
         with pytest.raises(MemoryError):
             lrn_here(*arguments)
         typed.append("4")
-        source.write_text(source.read_text() + change)
+        file.write_text(file.read_text() + change)
         lrn_here(*arguments)
         assert "".join(typed[7:]) == redone
         assert [row["mention"] for row in read_lines((tmp_path / "out.jsonl").read_text())] == list("012345")
