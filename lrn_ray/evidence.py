@@ -11,8 +11,9 @@ from lrn_ray.storage import Location
 
 CUE_KINDS = ("context", "entity", "mention", "labels")
 LEXICAL_KINDS = (
+    "in_text",
     *(f"{kin}_of_{source}" for source in ("label", "rare_label") for kin in ("synonym", "parent", "ancestor")),
-    *("kin_of_context", "kin_of_entity", "is_noun", "senses", "in_text"),
+    *("kin_of_context", "kin_of_entity", "is_noun", "senses"),
 )
 
 
@@ -44,7 +45,7 @@ class Evidence:
     """Index into the shortlist."""
     edge_weight: np.ndarray
 
-    # [mentions, shortlist, LEXICAL_KINDS], or no kinds for a network without associations
+    # [mentions, shortlist, LEXICAL_KINDS], or only the first kind for a network without associations
     lexical: np.ndarray
 
     def __len__(self) -> int:

@@ -89,6 +89,7 @@ def test_a_student_learns_its_teachers_scores_and_is_an_ordinary_model(distilled
     student = EntityTyper.from_pretrained(out / "model", precision="fp32")
     assert student.labels == typer.labels
     assert stored(out / "model", "lrn.json")["attributes"]["templates"] == []
+    assert "in_text" in stored(out / "model", "lrn.json")["decider"]["weights"]
     records = [example.record for example in scored]
     both = zip(student.scores(records), typer.scores(records), strict=True)
     best = [(max(ours, key=ours.get), max(theirs, key=theirs.get)) for ours, theirs in both]

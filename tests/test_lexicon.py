@@ -30,7 +30,8 @@ def test_a_likely_label_supports_its_synonyms_and_hypernyms_but_never_itself_or_
     assert found["synonym_of_label"] == {"attorney"}
     assert found["parent_of_label"] == {"professional"}
     assert found["ancestor_of_label"] == {"person"}
-    assert not {"lawyer", "attorney"} & set().union(*(supported("person")[kind] for kind in LEXICAL_KINDS[:6]))
+    of_person = [labels for kind, labels in supported("person").items() if kind.endswith("label")]
+    assert not {"lawyer", "attorney"} & set().union(*of_person)
 
 
 def test_attributes_support_their_kin():

@@ -21,6 +21,17 @@ _NEAR_CHARACTERS = 300
 _WORD = re.compile(r"[^\W\d_]+")
 
 
+def is_in_text(examples: Sequence[Example], shortlist: np.ndarray, labels: LabelSet) -> np.ndarray:
+    """[mentions, shortlist]: 1 where the label, or its plural, is a word near the mention."""
+    phrases, found = labels.phrases, []
+    for example, own in zip(examples, shortlist.tolist(), strict=True):
+        record = example.record
+        near = record.text[max(0, record.start - _NEAR_CHARACTERS) : record.end + _NEAR_CHARACTERS]
+        words = set(_WORD.findall(tidy(near).lower()))
+        found.append([phrases[label] in words or f"{phrases[label]}s" in words for label in own])
+    return np.array(found, np.float32)
+
+
 class Lexicon:
     def __init__(self, labels: LabelSet) -> None:
         self._labels, self._wordnet = labels, load_wordnet()
@@ -52,12 +63,12 @@ class Lexicon:
         context = self._senses([{word: own**0.5 for word, own in example.context.items()} for example in examples])
         entity = self._senses([dict.fromkeys(example.entity, 1.0) for example in examples])
         columns = [
+            is_in_text(examples, shortlist, self._labels),
             *(support(belief, relation) for belief in beliefs for relation in self._relations),
             support(context, self._kin),
             support(entity, self._kin),
             self._sense_counts[shortlist] > 0,
             np.log1p(self._sense_counts[shortlist]),
-            np.array([self._is_in_text(*pair) for pair in zip(examples, shortlist.tolist(), strict=True)]),
         ]
         return np.stack(columns, -1, dtype=np.float32).reshape(*shortlist.shape, len(LEXICAL_KINDS))
 
@@ -65,12 +76,6 @@ class Lexicon:
         rows = self._wordnet.rows
         known = [{rows[word]: weight for word, weight in bag.items() if word in rows} for bag in bags]
         return sparse_rows(known, len(rows)) @ self._wordnet.senses
-
-    def _is_in_text(self, example: Example, labels: list[int]) -> list[bool]:
-        record = example.record
-        near = record.text[max(0, record.start - _NEAR_CHARACTERS) : record.end + _NEAR_CHARACTERS]
-        words = {form for word in _WORD.findall(tidy(near).lower()) for form in (word, word.removesuffix("s"))}
-        return [self._labels.phrases[label] in words for label in labels]
 
 
 def _between_others(links: sparse.csr_array) -> sparse.csr_array:

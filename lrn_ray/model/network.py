@@ -19,7 +19,7 @@ from lrn_ray.masked_lm import Encoder, MaskedLM
 from lrn_ray.model.associations import Associations
 from lrn_ray.model.decoder import ClassifyingDecoder, CorrectingDecoder, listed_order
 from lrn_ray.model.graph import AttributeGraph
-from lrn_ray.model.lexicon import Lexicon
+from lrn_ray.model.lexicon import Lexicon, is_in_text
 from lrn_ray.model.reading import Reading, top
 from lrn_ray.model.readout import Classifier, Readout, centring_shift, spelling
 from lrn_ray.model.vectors import WordVectors, fetch_vectors
@@ -185,9 +185,11 @@ class LabelReasoningNetwork(nn.Module):
             best = reading.logits.topk(min(_READOUT_SHORTLIST, reading.logits.shape[1]))
             found = without_reasoning(best.indices.int().cpu().numpy(), best.values.cpu().numpy())
         beliefs = examples, found["label"], expit(found["logit"])
-        association = self.associations(*beliefs)
-        lexical = self._lexicon(*beliefs) if self.config.associations else association[..., :0]
-        return Evidence(**found, association=association, lexical=lexical)
+        if self.config.associations:
+            lexical = self._lexicon(*beliefs)
+        else:
+            lexical = is_in_text(examples, found["label"], self.labels)[..., None]
+        return Evidence(**found, association=self.associations(*beliefs), lexical=lexical)
 
     def _reason(
         self, examples: Sequence[Example], reading: Reading, decoder: CorrectingDecoder | ClassifyingDecoder
