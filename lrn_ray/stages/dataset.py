@@ -10,6 +10,7 @@ import ray.data
 from lrn_ray.config import ComputeConfig, Config, MentionConfig
 from lrn_ray.formats.schemas import rows_from
 from lrn_ray.inputs import Options, Request
+from lrn_ray.loading import long_lived
 from lrn_ray.model.description import Description, find_model, portable_name
 from lrn_ray.predictions import output_name
 from lrn_ray.shards import predictions_table
@@ -49,6 +50,7 @@ def predict_dataset(
 
 
 class _Typer:
+    @long_lived()
     def __init__(
         self, model: str, options: Options, compute: ComputeConfig, mentions: MentionConfig, threads: int
     ) -> None:

@@ -18,6 +18,7 @@ from lrn_ray.config import Config, Thresholds, validated
 from lrn_ray.errors import InputError
 from lrn_ray.files import fingerprint
 from lrn_ray.inputs import Request
+from lrn_ray.loading import long_lived
 from lrn_ray.model.description import Description, find_model, portable_name
 from lrn_ray.records import weight
 from lrn_ray.service.answering import Answer, answer_each
@@ -78,6 +79,7 @@ def bind(model: str, labels: Taxonomy | None, config: Config, replica: Pool) -> 
 
 
 class Typer:
+    @long_lived()
     def __init__(self, model: str, config: Config) -> None:
         import torch
 

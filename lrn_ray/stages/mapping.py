@@ -6,6 +6,7 @@ from typing import Any
 
 from lrn_ray.config import ComputeConfig, Config
 from lrn_ray.errors import InputError
+from lrn_ray.loading import long_lived
 from lrn_ray.shards import count_rows, shards_in
 from lrn_ray.stages.cluster import Cluster, unseen
 from lrn_ray.storage import Location, locate, remove_drafts
@@ -60,6 +61,7 @@ def map_shards(
 
 
 class _ShardWorker:
+    @long_lived()
     def __init__(self, load: Load, compute: ComputeConfig, threads: int, skip_invalid: bool) -> None:
         import torch
 
@@ -76,7 +78,9 @@ class _ShardWorker:
                 if not source.exists():  # this node may have joined since the driver looked
                     raise unseen(source)
                 # Loaded here, as Ray would restart an actor whose constructor fails, and hide the cause.
-                self._transform = self._transform or self._load(self._compute)
+                if self._transform is None:
+                    with long_lived():
+                        self._transform = self._load(self._compute)
                 rows = transform_shard(self._transform, source, target, self._skip_invalid)
             except (InputError, OSError) as error:
                 fault = pickle.dumps(error)

@@ -14,6 +14,7 @@ from lrn_ray.files import digest, read_json
 from lrn_ray.formats import Source
 from lrn_ray.hub import finder_files, local_files, pin_attributes
 from lrn_ray.inputs import Options, Request
+from lrn_ray.loading import long_lived
 from lrn_ray.model.description import MANIFEST, Description, find_model, portable_name
 from lrn_ray.shards import count_rows, examples_from, predictions_table, rows_from, shards_in
 from lrn_ray.stages.cluster import Cluster
@@ -58,7 +59,9 @@ def predicted(
             if address or mentions >= config.compute.ray_from_rows:
                 predict_shards(cluster, model, work.rows, work.results, config, options)
             else:
-                _predict_here(_load_typer(model, options, config.mentions, config.compute), work, config)
+                with long_lived():
+                    predict = _load_typer(model, options, config.mentions, config.compute)
+                _predict_here(predict, work, config)
         yield shards_in(work.results)
         if config.data.skip_invalid:
             work.report_rejects(out.parent / f"{out.name}.rejects.jsonl")
