@@ -63,7 +63,7 @@ class Product(nn.Module):
         weights = (packed, scales, torch.zeros(len(weight), dtype=torch.long), None if bias is None else bias.float())
         output: tuple[object, ...]
         output = (*gelu, None, "gelu", [], "none") if gelu else (1.0, 0, torch.bfloat16, "none", [], "")
-        self._arguments = (1.0, zero_point, *weights, *output)
+        self._arguments: tuple[object, ...] = (1.0, zero_point, *weights, *output)
 
     def forward(self, codes: Tensor) -> Tensor:
         return torch.ops.onednn.qlinear_pointwise(codes, *self._arguments)
